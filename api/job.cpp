@@ -1,7 +1,7 @@
 #include "api/job.hpp"
 
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
 
 namespace lockstep {
 namespace {

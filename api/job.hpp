@@ -4,8 +4,8 @@
 #include <lockstep/job.hpp>
 #include <stdexcept>
 
-#include "model/plan.hpp"
-#include "tuner/select.hpp"
+#include "model/plan/plan.hpp"
+#include "tuner/select/select.hpp"
 
 namespace lockstep {
 

@@ -1,8 +1,8 @@
 #include <lockstep/plan.hpp>
 
 #include "api/job.hpp"
-#include "model/listing.hpp"
-#include "model/verifier.hpp"
+#include "model/plan/listing.hpp"
+#include "model/verify/verifier.hpp"
 
 namespace lockstep::api {
 

@@ -10,8 +10,8 @@
 #include <span>
 #include <string>
 
+#include "base/time.hpp"
 #include "kernels/launch.hpp"
-#include "model/time.hpp"
 
 namespace lockstep::backend {
 
@@ -21,7 +21,7 @@ struct DeviceInfo {
   std::string bus_id;  ///< "0000:05:00.0" in lower case; empty for the CPU
   int ordinal = -1;    ///< among this process's GPUs; -1 for the CPU
   int wave = 1;
-  int compute_units = 1;  ///< each keeps at least one lane resident
+  int compute_units = 1;  ///< each keeps at least one thread block resident
   bool batched_copies = false;
 
   bool is_gpu() const { return ordinal >= 0; }

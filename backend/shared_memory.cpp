@@ -12,8 +12,8 @@
 #include <random>
 #include <system_error>
 
-#include "model/hash.hpp"
-#include "model/text.hpp"
+#include "base/hash.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::backend {
 namespace {

@@ -18,7 +18,7 @@ set_source_files_properties(output.cpp dataset_output.cpp probe_output.cpp PROPE
   COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2>)
 target_link_libraries(lockstep_cli PRIVATE
   lockstep_model
-  lockstep_tuner
+  lockstep_tune
   lockstep_calibrate
   $<TARGET_NAME_IF_EXISTS:lockstep_simulator>
   lockstep_runtime

@@ -5,7 +5,7 @@
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/put_options.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 
 namespace lockstep::cli {
 namespace {

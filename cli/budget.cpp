@@ -2,12 +2,12 @@
 #include <cstdio>
 
 #include "backend/net/page_budget.hpp"
+#include "base/plural.hpp"
 #include "cli/choice_options.hpp"
 #include "cli/command.hpp"
 #include "cli/output.hpp"
-#include "model/planner.hpp"
-#include "model/plural.hpp"
-#include "runtime/proxy/forecast.hpp"
+#include "model/algorithms/planner.hpp"
+#include "runtime/proxy/staging_estimate.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -36,17 +36,17 @@ NamedDemands demands_of_job(const BudgetOptions& options) {
   for (int node = 1; node < topology.nodes(); ++node) {
     if (topology.members(node).size() > topology.members(fullest).size()) fullest = node;
   }
-  runtime::StagingForecast forecast(topology);
+  runtime::StagingEstimate estimate(topology);
   for (const std::string& name : options.collectives) {
     for (const Bytes size : options.sweep.sizes()) {
       for (const Rank rank : topology.members(fullest)) {
         const auto [call, choice] = job.select(parse<Collective>(name), size, rank);
-        forecast.add(plan(topology, call, choice, rank));
+        estimate.add(plan(topology, call, choice, rank));
       }
     }
   }
   NamedDemands named;
-  for (runtime::NicDemand& demand : forecast.demands()) {
+  for (runtime::NicDemand& demand : estimate.demands()) {
     named.emplace_back(topology.machine().nics[named.size()].name, std::move(demand));
   }
   return named;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/shape_options.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tuner/calibrate/account.hpp"
 #include "tuner/data/import.hpp"
 

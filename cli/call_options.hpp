@@ -1,10 +1,10 @@
 // The arguments of the subcommands that look at one call: explain, plan and verify.
 #pragma once
 
+#include "base/plural.hpp"
 #include "cli/choice_options.hpp"
 #include "cli/output.hpp"
 #include "cli/shape_options.hpp"
-#include "model/plural.hpp"
 
 namespace lockstep::cli {
 

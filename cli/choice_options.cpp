@@ -2,7 +2,7 @@
 
 #include <CLI/App.hpp>
 
-#include "model/program.hpp"
+#include "model/plan/program.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cli/shape_options.hpp"
-#include "tuner/select.hpp"
+#include "tuner/select/select.hpp"
 
 namespace lockstep::cli {
 

@@ -4,15 +4,15 @@
 #include <filesystem>
 #include <set>
 
+#include "base/files.hpp"
+#include "base/plural.hpp"
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/shape_options.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
-#include "model/plural.hpp"
+#include "model/machine/machine_file.hpp"
+#include "report/report.hpp"
 #include "tuner/data/import.hpp"
-#include "tuner/data/screen.hpp"
-#include "tuner/report/report.hpp"
+#include "tuner/data/outliers.hpp"
 #include "tuner/tune/compare_tables.hpp"
 
 namespace lockstep::cli {
@@ -63,7 +63,7 @@ void print_changes(Format format, const std::vector<tuner::Change>& changes,
   printer.remark(verdict);
 }
 
-void tabulate_changes(tuner::Report& report, const std::vector<tuner::Change>& changes) {
+void tabulate_changes(report::Report& report, const std::vector<tuner::Change>& changes) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(changes.size());
   for (const tuner::Change& change : changes) {
@@ -74,11 +74,11 @@ void tabulate_changes(tuner::Report& report, const std::vector<tuner::Change>& c
   report.table({"Change", "Job", "Series", "Sizes", "Time", "Old", "New"}, rows);
 }
 
-/// Adds what screening finds to the dataset's notes.
+/// Adds what the outlier filter finds to the dataset's notes.
 tuner::Dataset load_for_comparison(const std::string& path, bool drop_stalls) {
   tuner::Dataset dataset = tuner::load_dataset({&path, 1});
   std::set<std::pair<int, Time>> dropped;  // a line of a log holds two rows
-  for (const tuner::Flagged& flagged : tuner::screen(dataset.rows).flagged) {
+  for (const tuner::Flagged& flagged : tuner::filter_outliers(dataset.rows).flagged) {
     dataset.notes.push_back(flagged.message());
     if (flagged.defect == tuner::Defect::impossible ||
         (flagged.defect == tuner::Defect::stall && drop_stalls)) {
@@ -99,14 +99,14 @@ Exit compare_datasets(const CompareOptions& options) {
   const auto regressions = std::ranges::count_if(result.changes, &tuner::Change::regression);
 
   if (!options.report.empty()) {
-    tuner::Report report("Comparison",
-                         fmt::format("{} (old) and {} (new)", options.before, options.after));
+    report::Report report("Comparison",
+                          fmt::format("{} (old) and {} (new)", options.before, options.after));
     report.figures({{"regressions", std::to_string(regressions)},
                     {"time overall, geometric mean", percent_change(result.ratio)},
                     {"points compared", std::to_string(result.compared)},
                     {"points on one side only", std::to_string(result.unmatched)}});
     tabulate_changes(report, result.changes);
-    report.curves({{"old", before.rows, tuner::Layer::Stroke::dashed}, {"new", after.rows}});
+    report.curves({{"old", before.rows, report::Layer::Stroke::dashed}, {"new", after.rows}});
     report.notes("Notes on the old data", before.notes);
     report.notes("Notes on the new data", after.notes);
 
@@ -145,8 +145,8 @@ Exit compare_threshold_tables(const CompareOptions& options) {
         fmt::format("; counted as regressions, with no --machine to price them: {}", unpriced);
 
   if (!options.report.empty()) {
-    tuner::Report report("Comparison",
-                         fmt::format("{} (old) and {} (new)", options.before, options.after));
+    report::Report report("Comparison",
+                          fmt::format("{} (old) and {} (new)", options.before, options.after));
     report.paragraph(verdict);
     tabulate_changes(report, changes);
     if (!strips.empty()) report.winners("The tables' choices by size", strips);

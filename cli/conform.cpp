@@ -5,7 +5,7 @@
 #include "cli/bench/ranks.hpp"
 #include "cli/command.hpp"
 #include "cli/output.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 #include "runtime/abi/handle.hpp"
 
 namespace lockstep::cli {
@@ -87,7 +87,7 @@ Marks sit(const Exam& exam, std::span<const check::Case> cases, runtime::Mesh& m
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (obstacle(topology, trials[i].pattern().call, exam.choice)) continue;
     const client::LibraryCall call = self.call_of(trials[i]);
-    const check::Verdict verdict = self.checked(std::cref(call), trials[i]);
+    const check::TrialResult verdict = self.checked(std::cref(call), trials[i]);
     ++marks.calls;
     if (verdict.wrong == 0) continue;
     wrong_here += static_cast<std::int64_t>(verdict.wrong);

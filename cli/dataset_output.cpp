@@ -102,13 +102,14 @@ void print_dataset(Format format, const tuner::Dataset& dataset) {
   printer.stop_flushing();
   const std::vector<Cell> no_ends(ends.size());
   for (const tuner::Measurement& row : dataset.rows) printer.print(row, no_ends);
-  for (const tuner::Transfer& transfer : dataset.transfers) {
-    const std::vector<Cell> cells{tuner::endpoint_name(transfer.from),
-                                  tuner::endpoint_name(transfer.to),
-                                  text_cell(name_of(transfer.executor)),
-                                  text_cell(name_of(transfer.load)),
-                                  transfer.lanes > 0 ? whole_cell(transfer.lanes) : Cell{},
-                                  transfer.rate().gb_per_s()};
+  for (const tuner::TimedTransfer& transfer : dataset.transfers) {
+    const std::vector<Cell> cells{
+        tuner::endpoint_name(transfer.from),
+        tuner::endpoint_name(transfer.to),
+        text_cell(name_of(transfer.executor)),
+        text_cell(name_of(transfer.load)),
+        transfer.sub_executors > 0 ? whole_cell(transfer.sub_executors) : Cell{},
+        transfer.rate().gb_per_s()};
     printer.print({.collective = Collective::sendrecv,
                    .bytes = transfer.bytes,
                    .time = transfer.time,

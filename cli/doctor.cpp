@@ -9,9 +9,9 @@
 
 #include "backend/hip/gpu_device.hpp"
 #include "backend/net/huge_pages.hpp"
+#include "base/files.hpp"
 #include "cli/command.hpp"
-#include "model/files.hpp"
-#include "runtime/proxy/network.hpp"
+#include "runtime/network/network.hpp"
 
 namespace lockstep::cli {
 namespace {

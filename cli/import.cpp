@@ -2,8 +2,8 @@
 
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
-#include "model/topology.hpp"
-#include "tuner/data/screen.hpp"
+#include "model/machine/topology.hpp"
+#include "tuner/data/outliers.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -17,7 +17,7 @@ struct ImportOptions {
 Exit run_import(const ImportOptions& options) {
   const tuner::Dataset dataset = tuner::load_dataset(options.files, options.corrections);
   warn(dataset.notes);
-  for (const tuner::Flagged& flagged : tuner::screen(dataset.rows).flagged) {
+  for (const tuner::Flagged& flagged : tuner::filter_outliers(dataset.rows).flagged) {
     warn(std::array{flagged.message()});
   }
   print_dataset(options.format, dataset);

@@ -2,8 +2,8 @@
 #include <cstdio>
 #include <map>
 
+#include "base/error.hpp"
 #include "cli/command.hpp"
-#include "model/error.hpp"
 
 namespace lockstep::cli {
 namespace {

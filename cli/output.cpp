@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "model/csv.hpp"
+#include "base/csv.hpp"
 
 namespace lockstep::cli {
 namespace {

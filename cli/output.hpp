@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace CLI {
 class App;

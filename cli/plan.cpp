@@ -1,9 +1,9 @@
 // lockstep plan: one rank's plan for one call.
+#include "base/plural.hpp"
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
-#include "model/listing.hpp"
-#include "model/planner.hpp"
-#include "model/plural.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/plan/listing.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -25,12 +25,12 @@ void print_moves(const Plan& plan, Format format) {
                               {"repeat"},
                               {"move"}});
   const auto cell = [](auto number) { return static_cast<std::int64_t>(number); };
-  for (std::size_t lane = 0; lane < plan.lanes.size(); ++lane) {
+  for (std::size_t thread_block = 0; thread_block < plan.thread_blocks.size(); ++thread_block) {
     int number = 0;
-    for (const Loop& loop : plan.loops_of(plan.lanes[lane])) {
+    for (const Loop& loop : plan.loops_of(plan.thread_blocks[thread_block])) {
       for (const Instruction& instruction : plan.instructions_of(loop)) {
         for (int move = 0; move < instruction.moves; ++move) {
-          printer.print({cell(plan.rank), cell(lane), std::string(name_of(loop.protocol)),
+          printer.print({cell(plan.rank), cell(thread_block), std::string(name_of(loop.protocol)),
                          cell(loop.begin.count), cell(loop.end.count), cell(loop.passes()),
                          cell(loop.slices), cell(loop.slice.count), cell(number),
                          cell(instruction.repeat), move_text(plan, instruction, move)});

@@ -3,12 +3,12 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/probe_output.hpp"
 #include "cli/shape_options.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "probe/real.hpp"
 #include "probe/simulated.hpp"
 #include "probe/syntax.hpp"
@@ -228,7 +228,7 @@ void declare_preset_flags(CLI::App& app, ProbeFlags& flags) {
   const auto flag = [&](const char* name, const char* help, void (*set)(Options&)) {
     app.add_flag_callback(name, [&flags, set] { flags.overrides.emplace_back(set); }, help);
   };
-  const CLI::Range lanes(1, probe::kMaxLanes);
+  const CLI::Range sub_executors(1, probe::kMaxSubExecutors);
   flag("--parallel", "nicp2p: run pairs that share no NIC at once",
        [](Options& o) { o.parallel_nodes = true; });
   flag("--rows", "nicp2p: a row for each pair, not a matrix", [](Options& o) { o.matrix = false; });
@@ -254,10 +254,10 @@ void declare_preset_flags(CLI::App& app, ProbeFlags& flags) {
       ->check(CLI::Range(1, kMaxDevicesPerNode));
   option(
       "--lanes", "Thread blocks of each transfer; a list for a2asweep",
-      +[](Options& o, const std::vector<int>& list) { o.lanes = list; })
+      +[](Options& o, const std::vector<int>& list) { o.sub_executors = list; })
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(lanes);
+      ->check(sub_executors);
   option(
       "-n,--iters", "Timed runs of each transfer (default 10)",
       +[](Options& o, int n) { o.repetitions.iterations = n; })

@@ -37,14 +37,14 @@ std::string reading_text(const Reading* reading) {
   return rate_text(reading->rate().gb_per_s()) + (reading->culprit >= 0 ? '*' : ' ');
 }
 
-void print_grid(const probe::Grid& grid) {
+void print_grid(const probe::ReadingGrid& grid) {
   const std::size_t labels = grid.rows.front().size();
   TextTable table(grid.columns.front().size(), std::vector<std::string>(labels));
-  for (const probe::Grid::Label& label : grid.columns) {
+  for (const probe::ReadingGrid::Label& label : grid.columns) {
     for (std::size_t line = 0; line < label.size(); ++line)
       table[line].push_back(label[line] + ' ');
   }
-  for (auto cell = grid.cells.begin(); const probe::Grid::Label& label : grid.rows) {
+  for (auto cell = grid.cells.begin(); const probe::ReadingGrid::Label& label : grid.rows) {
     std::vector<std::string>& row = table.emplace_back(label);
     for (std::size_t i = 0; i < grid.columns.size(); ++i) row.push_back(reading_text(*cell++));
   }
@@ -56,7 +56,7 @@ void print_readings(std::span<const Reading* const> readings, const probe::Site&
   for (const Reading* reading : readings) {
     const probe::Transfer& transfer = reading->transfer;
     table.push_back({end_name(transfer.from(), site), end_name(transfer.to(), site),
-                     spelled(transfer), std::to_string(transfer.lanes),
+                     spelled(transfer), std::to_string(transfer.sub_executors),
                      std::to_string(transfer.bytes.count),
                      fmt::format("{:.1f}", reading->outcome.time.count()), reading_text(reading),
                      rate_text(reading->expected_rate().gb_per_s())});
@@ -99,13 +99,13 @@ void print_summaries(std::span<const probe::Series> all, bool titled) {
 
 void print_series(const probe::Series& series, const probe::Site& site) {
   constexpr std::size_t kWidestMatrix = 64;
-  std::vector<probe::Grid> grids;
+  std::vector<probe::ReadingGrid> grids;
   if (series.layout != probe::Section::Layout::rows) grids = grids_of(series, site);
   if (grids.empty() || grids.back().columns.size() > kWidestMatrix) {
     fmt::print("\n# {}\n", series.title);
     print_readings(readings_in(series), site);
   } else {
-    for (const probe::Grid& grid : grids) {
+    for (const probe::ReadingGrid& grid : grids) {
       fmt::print("\n# {}: GB/s{}\n", grid.title,
                  series.layout == probe::Section::Layout::rings ? "" : " from row to column");
       print_grid(grid);
@@ -162,8 +162,8 @@ void print_transfer_rows(Format format, const probe::Results& results, tuner::Pa
   for (const probe::Series& series : results.series) {
     for (const Reading& reading : series.readings) {
       const auto& [transfer, outcome, expected, floor, judged, culprit] = reading;
-      const tuner::Endpoint from = transfer.from();
-      const tuner::Endpoint to = transfer.to();
+      const tuner::TransferEnd from = transfer.from();
+      const tuner::TransferEnd to = transfer.to();
       const bool ran = outcome.failure.empty();
       const char* status = !ran                     ? "failed"
                            : outcome.wrong > 0      ? "wrong"
@@ -184,7 +184,7 @@ void print_transfer_rows(Format format, const probe::Results& results, tuner::Pa
                      spelled(transfer),
                      std::string(name_of(transfer.executor())),
                      std::string(name_of(series.load)),
-                     transfer.lanes,
+                     transfer.sub_executors,
                      static_cast<std::int64_t>(transfer.bytes.count),
                      if_so(ran, outcome.time.count()),
                      if_so(ran && results.origin == tuner::Origin::measured,

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cli/command.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 
 namespace lockstep::cli {
 namespace {

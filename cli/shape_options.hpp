@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/topology.hpp"
+#include "model/machine/topology.hpp"
 
 namespace CLI {
 class App;

@@ -2,12 +2,12 @@
 #include <map>
 
 #include "backend/hip/gpu_device.hpp"
+#include "base/files.hpp"
 #include "cli/command.hpp"
 #include "cli/output.hpp"
 #include "cli/shape_options.hpp"
-#include "model/cluster.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/cluster.hpp"
+#include "model/machine/machine_file.hpp"
 #include "runtime/discovery/discovery.hpp"
 
 namespace lockstep::cli {

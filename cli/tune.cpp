@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/shape_options.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
+#include "report/report.hpp"
 #include "tuner/data/import.hpp"
-#include "tuner/data/screen.hpp"
-#include "tuner/report/report.hpp"
+#include "tuner/data/outliers.hpp"
 #include "tuner/tune/tune_report.hpp"
 
 namespace lockstep::cli {
@@ -84,26 +84,26 @@ Exit run_tune(const TuneFlags& flags) {
   if (!flags.machine.empty()) options.machine = &machine.emplace(load_machine(flags.machine));
 
   tuner::Dataset dataset = tuner::load_dataset(flags.data);
-  const tuner::Screened screened =
-      tuner::screen(dataset.rows, options.machine, /*keep_foreign=*/true);
-  for (const tuner::Flagged& row : screened.flagged)
+  const tuner::FilteredRows filtered =
+      tuner::filter_outliers(dataset.rows, options.machine, /*keep_foreign=*/true);
+  for (const tuner::Flagged& row : filtered.flagged)
     dataset.notes.push_back(row.message() + "; left out");
   warn(dataset.notes);
 
-  const tuner::Tuning tuning = tuner::tune(screened.kept, options);
+  const tuner::Tuning tuning = tuner::tune(filtered.kept, options);
   warn(tuning.notes);
   tuner::Table table = tuning.table();
   const auto simulated =
-      std::ranges::count(screened.kept, tuner::Origin::simulated, &tuner::Measurement::origin);
-  table.source = fmt::format("lockstep tune: {} rows{}{}", screened.kept.size(),
+      std::ranges::count(filtered.kept, tuner::Origin::simulated, &tuner::Measurement::origin);
+  table.source = fmt::format("lockstep tune: {} rows{}{}", filtered.kept.size(),
                              simulated > 0 ? fmt::format(" ({} simulated)", simulated) : "",
                              machine ? ", and the cost model of " + machine->name : "");
   write_file(flags.output, options.stock_only ? tuner::table_csv(table) : tuner::table_toml(table));
   if (!flags.report.empty())
-    tuner::tune_report(tuning, table.source, screened.kept, dataset.notes, options.machine)
+    tuner::tune_report(tuning, table.source, filtered.kept, dataset.notes, options.machine)
         .save(flags.report);
 
-  const bool measured = simulated < std::ssize(screened.kept);
+  const bool measured = simulated < std::ssize(filtered.kept);
   print_tuning(tuning, measured ? tuner::Origin::measured : tuner::Origin::simulated, flags.format);
   return Exit::fine;
 }

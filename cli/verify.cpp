@@ -1,8 +1,8 @@
 // lockstep verify: prove the plans of all ranks for one call.
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
-#include "model/planner.hpp"
-#include "model/verifier.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/verify/verifier.hpp"
 
 namespace lockstep::cli {
 namespace {

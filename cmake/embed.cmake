@@ -1,7 +1,7 @@
 # lockstep_embed(<target> <function> [file...])
 # Builds the files into `target`, which then has, in namespace lockstep,
 #   std::span<const EmbeddedFile> <function>();
-# Declare it where it is used; model/embedded.hpp has the type. The files may be generated.
+# Declare it where it is used; base/embedded.hpp has the type. The files may be generated.
 function(lockstep_embed target function)
   set(assembly "")
   set(entries "")
@@ -21,7 +21,7 @@ function(lockstep_embed target function)
 #include <span>
 #include <vector>
 
-#include "model/embedded.hpp"
+#include "base/embedded.hpp"
 
 @assembly@
 namespace lockstep {

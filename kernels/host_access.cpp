@@ -25,24 +25,24 @@ std::optional<Post> read_post(const Status& status, std::uint64_t sequence) {
   for (std::uint64_t call = 0; call < post.calls; ++call) {
     const Post::Buffers& buffers = slot.buffers[call];
     post.buffers[call] = {load_acquire(buffers.input), load_acquire(buffers.output),
-                          load_acquire(buffers.lent)};
+                          load_acquire(buffers.nic_registered)};
   }
   // A launch clears the sequence before it rewrites a slot.
   if (load_acquire(slot.sequence) != sequence) return std::nullopt;
   return post;
 }
 
-std::vector<Wait> read_waits(const LaneStatus& lane) {
+std::vector<Wait> read_waits(const ThreadBlockStatus& thread_block) {
   std::vector<Wait> waits;
-  for (const std::uint64_t& slot : lane.waits) {
+  for (const std::uint64_t& slot : thread_block.waits) {
     if (const std::uint64_t word = load_acquire(slot)) waits.push_back(Wait::unpacked(word));
   }
   return waits;
 }
 
-std::optional<Mismatch> read_mismatch(const LaneStatus& lane) {
-  if (load_acquire(lane.mismatched) == 0) return std::nullopt;
-  return lane.mismatch;
+std::optional<Mismatch> read_mismatch(const ThreadBlockStatus& thread_block) {
+  if (load_acquire(thread_block.mismatched) == 0) return std::nullopt;
+  return thread_block.mismatch;
 }
 
 }  // namespace lockstep::kernels

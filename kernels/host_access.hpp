@@ -27,7 +27,7 @@ void write_header(SlotHeader* headers, std::uint64_t step, const StepLabel& labe
 /// Only the first `calls` buffers are filled.
 std::optional<Post> read_post(const Status& status, std::uint64_t sequence);
 
-std::vector<Wait> read_waits(const LaneStatus& lane);
-std::optional<Mismatch> read_mismatch(const LaneStatus& lane);
+std::vector<Wait> read_waits(const ThreadBlockStatus& thread_block);
+std::optional<Mismatch> read_mismatch(const ThreadBlockStatus& thread_block);
 
 }  // namespace lockstep::kernels

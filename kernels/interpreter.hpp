@@ -1,7 +1,7 @@
-// The kernel: one thread's part in running one lane of a plan.
+// The kernel: one thread's part in running one thread block of a plan.
 //
 // `Block` supplies everything that differs between AMD, NVIDIA and the CPU:
-//   launch, lane, thread     the kernel's arguments, the block's index and the thread's
+//   launch, thread block, thread     the kernel's arguments, the block's index and the thread's
 //   threads, wave            the widths of a block and of a wave
 //   barrier(stop)            joins the block; true if any thread passed true
 //   any, converge, uniform   a wave's vote, its meeting point, and a value that it all shares
@@ -11,7 +11,7 @@
 //   load, store              16 bytes of a buffer, ordered only by the fences
 //   drain                    waits for this thread's accesses
 //   release, acquire         the system-scope fences
-//   count_up, pause          an atomic increment among lanes; a breath in a spin loop
+//   count_up, pause          an atomic increment among thread blocks; a breath in a spin loop
 //   kWholeLines              whether a wave writes an LL128 line at once
 //   kAnyAlignment            whether `load` and `store` take any address
 // A Block that has `move_simple(work)` does the moves of Simple steps itself.
@@ -20,10 +20,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/lane_memory.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/poller.hpp"
 #include "kernels/ports.hpp"
+#include "kernels/shared_memory.hpp"
 #include "kernels/signals.hpp"
 #include "kernels/streamer.hpp"
 
@@ -32,19 +32,19 @@ namespace lockstep::kernels {
 template <typename Block>
 class Interpreter {
  public:
-  LOCKSTEP_INLINE Interpreter(Block& block, LaneStorage& storage)
-      : block_(block), shared_(reinterpret_cast<LaneMemory&>(storage)) {}
+  LOCKSTEP_INLINE Interpreter(Block& block, SharedStorage& storage)
+      : block_(block), shared_(reinterpret_cast<SharedMemory&>(storage)) {}
 
   LOCKSTEP_INLINE void run() {
     if (launch().calls == 0) return Signaller<Block>(block_).run();
     fetch_plan(block_, shared_);
-    if (block_.thread() == 0) now().position = {Cursor(shared_.program, block_.lane())};
+    if (block_.thread() == 0) now().position = {Cursor(shared_.program, block_.id())};
     block_.barrier(false);
-    if (block_.lane() == 0 && block_.thread() == 0) post();
+    if (block_.id() == 0 && block_.thread() == 0) post();
     bool stopped = false;
     for (; !stopped && uniform(!now().position.at.done()); turn_ ^= 1) stopped = !step();
     if (!launch().context.has_proxy) return;
-    if (!stopped) await_lent_buffers();
+    if (!stopped) await_nic_reads();
     block_.barrier(false);
     if (block_.thread() == 0) finish();
   }
@@ -148,7 +148,8 @@ class Interpreter {
     port.data = port.end.slots + slot_of(port.step) * port.end.slot_bytes;
     if (!port.end.proxied) return;
     const Rank self = launch().context.rank;
-    const PortKind place = payload_place(at, index, self, call.signature.collective, call.lent);
+    const PortKind place =
+        payload_place(at, index, self, call.signature.collective, call.nic_registered);
     if (place == PortKind::fifo) return;
     port.data = port.is_source ? buffer_address(call, place, self, piece) : nullptr;
   }
@@ -188,23 +189,23 @@ class Interpreter {
   }
 
   LOCKSTEP_INLINE bool await_header(int index, int call) {
-    Arrival arrival = Arrival::pending;
+    HeaderState state = HeaderState::pending;
     spin(index, call, [&] {
-      arrival = check_header(block_, now().ports[index], launch().bindings[call].signature);
-      return arrival != Arrival::pending;
+      state = check_header(block_, now().ports[index], launch().bindings[call].signature);
+      return state != HeaderState::pending;
     });
-    return arrival == Arrival::expected;
+    return state == HeaderState::expected;
   }
 
   template <typename Ready>
   LOCKSTEP_INLINE bool spin(int index, int call, Ready ready) {
-    Patience<Block> patience(block_);
+    SpinWait<Block> spin_wait(block_);
     while (!ready()) {
-      if (!patience.wears_thin()) continue;
-      patience.report(index, now().ports[index], call);
-      if (patience.aborted()) return false;
+      if (!spin_wait.should_check_abort()) continue;
+      spin_wait.report(index, now().ports[index], call);
+      if (spin_wait.aborted()) return false;
     }
-    patience.satisfied();
+    spin_wait.satisfied();
     return true;
   }
 
@@ -219,13 +220,13 @@ class Interpreter {
     const Bytes longest = longest_move(at);
     if (uniform(longest == Bytes{})) return true;
     has_moved_data_ = true;
-    const StepWork work{now().ports,
-                        uniform(instruction.moves),
-                        uniform(instruction.sources),
-                        uniform(instruction.sinks),
-                        call,
-                        uniform(static_cast<std::uint32_t>(longest.count)),
-                        shared_.reducer};
+    const StepMoves work{now().ports,
+                         uniform(instruction.moves),
+                         uniform(instruction.sources),
+                         uniform(instruction.sinks),
+                         call,
+                         uniform(static_cast<std::uint32_t>(longest.count)),
+                         shared_.reducer};
     if (protocol == Protocol::ll) {
       // A small step is as long as its code, and only the folds of direct plans have many sources.
       return work.sources <= 2 ? Poller<Block, LlFormat<Block>, 2>::run(block_, work)
@@ -275,14 +276,14 @@ class Interpreter {
 
   /// Threads that meet a mismatch only stop. One thread then looks for it, so none race to record.
   LOCKSTEP_INLINE void report_mismatch(int ports, int call) {
-    LaneStatus& status = launch().context.lane_status[block_.lane()];
+    ThreadBlockStatus& status = launch().context.thread_block_status[block_.id()];
     if (block_.load_flag(&launch().context.status->abort) != 0) return;
     LOCKSTEP_NO_UNROLL
     for (int index = 0; index < ports; ++index) {
       const PortState& port = now().ports[index];
       const Signature& ours = launch().bindings[call].signature;
       if (port.home == nullptr || !port.is_source) continue;
-      if (check_header(block_, port, ours) != Arrival::mismatched) continue;
+      if (check_header(block_, port, ours) != HeaderState::mismatched) continue;
       Mismatch& mismatch = status.mismatch;
       mismatch.peer = port.port.peer;
       mismatch.call = call;
@@ -298,13 +299,13 @@ class Interpreter {
   }
 
   /// The caller may reuse its buffers when the kernel ends, so the proxy must have sent them.
-  LOCKSTEP_INLINE void await_lent_buffers() {
+  LOCKSTEP_INLINE void await_nic_reads() {
     const Program& program = shared_.program;
-    const Lane lane = program.lanes[block_.lane()];
-    for (std::uint32_t i = 0; i < lane.loops; ++i) {
-      const Loop& loop = program.loops[lane.first_loop + i];
+    const ThreadBlock thread_block = program.thread_blocks[block_.id()];
+    for (std::uint32_t i = 0; i < thread_block.loops; ++i) {
+      const Loop& loop = program.loops[thread_block.first_loop + i];
       const Binding& call = launch().bindings[loop.call];
-      if (!may_borrow(loop, call.signature.collective, call.lent)) continue;
+      if (!may_bypass_fifo(loop, call.signature.collective, call.nic_registered)) continue;
       for (std::uint32_t j = 0; j < loop.instructions; ++j) {
         const Instruction& instruction = program.instructions[loop.first_instruction + j];
         bool fine = true;
@@ -329,10 +330,10 @@ class Interpreter {
       counters.sequence = sequence;
       block_.store_flag(&context.status->finished, sequence - 1);
     }
-    Patience<Block> patience(block_);
+    SpinWait<Block> spin_wait(block_);
     while (context.has_proxy && sequence > counters.known_taken + kPostSlots) {
       counters.known_taken = block_.load_flag(&context.status->taken);
-      if (patience.wears_thin() && patience.aborted()) return;
+      if (spin_wait.should_check_abort() && spin_wait.aborted()) return;
     }
     Post& post = context.status->posts[sequence % kPostSlots];
     block_.store_flag(&post.sequence, 0);
@@ -344,7 +345,7 @@ class Interpreter {
       const Binding& call = launch().bindings[i];
       block_.store_flag(&post.buffers[i].input, reinterpret_cast<std::uintptr_t>(call.input));
       block_.store_flag(&post.buffers[i].output, reinterpret_cast<std::uintptr_t>(call.output));
-      block_.store_flag(&post.buffers[i].lent, call.lent);
+      block_.store_flag(&post.buffers[i].nic_registered, call.nic_registered);
     }
     // The watchdog alone reads a post long after it is written, and is not worth a fence's time.
     if (context.has_proxy) block_.release();
@@ -354,15 +355,15 @@ class Interpreter {
   LOCKSTEP_INLINE void finish() {
     Counters& counters = *launch().context.counters;
     const std::uint64_t sequence = counters.sequence + 1;
-    const auto lanes = static_cast<std::uint32_t>(launch().lanes);
-    if (lanes > 1 && block_.count_up(&counters.lanes_done) != lanes) return;
-    counters.lanes_done = 0;
+    const auto thread_blocks = static_cast<std::uint32_t>(launch().thread_blocks);
+    if (thread_blocks > 1 && block_.count_up(&counters.thread_blocks_done) != thread_blocks) return;
+    counters.thread_blocks_done = 0;
     counters.sequence = sequence;
     block_.store_flag(&launch().context.status->finished, sequence);
   }
 
   Block& block_;
-  LaneMemory& shared_;
+  SharedMemory& shared_;
   int turn_ = 0;
   bool has_moved_data_ = false;
 };

@@ -13,7 +13,7 @@ template <typename Block, typename Format, int kGroup = Format::kGroup>
 class Poller {
  public:
   /// Returns false if this thread gave up waiting.
-  LOCKSTEP_INLINE static bool run(Block& block, const StepWork& work) {
+  LOCKSTEP_INLINE static bool run(Block& block, const StepMoves& work) {
     return work.for_each_tile(block, Format(block).tile_bytes(), [&](const Tile& tile) {
       return Poller(block, work).move_tile(tile);
     });
@@ -23,7 +23,7 @@ class Poller {
   using Packs = Array<Pack, Format::kPacks>;
   using GroupWords = Array<typename Format::Words, kGroup>;
 
-  LOCKSTEP_INLINE Poller(Block& block, const StepWork& work)
+  LOCKSTEP_INLINE Poller(Block& block, const StepMoves& work)
       : block_(block), format_(block), work_(work) {}
 
   LOCKSTEP_INLINE bool move_tile(const Tile& tile) {
@@ -92,7 +92,7 @@ class Poller {
 
   /// The whole wave stays in this loop until all of it has its data.
   LOCKSTEP_INLINE bool poll(int group, std::uint32_t late, const Seat& seat, GroupWords& words) {
-    for (Patience<Block> patience(block_);;) {
+    for (SpinWait<Block> spin_wait(block_);;) {
       block_.begin_poll();
       LOCKSTEP_UNROLL
       for (int i = 0; i < kGroup; ++i) {
@@ -104,27 +104,28 @@ class Poller {
         if (!block_.any(!format_.arrived(work_.ports[group + i], seat, words[i]))) late ^= 1U << i;
       }
       if (late == 0) {
-        patience.satisfied();
+        spin_wait.satisfied();
         return true;
       }
-      if (patience.wears_thin() && block_.any(is_hopeless(patience, group + lowest(late)))) {
+      if (spin_wait.should_check_abort() &&
+          block_.any(is_hopeless(spin_wait, group + lowest(late)))) {
         return false;
       }
     }
   }
 
   /// A sender with a smaller count never writes the words that we wait for, but its header says so.
-  LOCKSTEP_INLINE bool is_hopeless(Patience<Block>& patience, int index) const {
+  LOCKSTEP_INLINE bool is_hopeless(SpinWait<Block>& spin_wait, int index) const {
     const PortState& port = work_.ports[index];
-    patience.report(index, port, work_.call);
-    return patience.aborted() ||
+    spin_wait.report(index, port, work_.call);
+    return spin_wait.aborted() ||
            check_header(block_, port, block_.launch().bindings[work_.call].signature) ==
-               Arrival::mismatched;
+               HeaderState::mismatched;
   }
 
   Block& block_;
   Format format_;
-  const StepWork& work_;
+  const StepMoves& work_;
 };
 
 }  // namespace lockstep::kernels

@@ -1,4 +1,4 @@
-// A step's ports as a lane's threads share them, and how a thread waits for one.
+// A step's ports as a thread block's threads share them, and how a thread waits for one.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ struct PortState {
 
 using PortStates = Array<PortState, kMaxPorts>;
 
-enum class Arrival : std::uint8_t { pending, expected, mismatched };
+enum class HeaderState : std::uint8_t { pending, expected, mismatched };
 
 template <typename Block>
 LOCKSTEP_INLINE SlotHeader load_header(Block& block, const PortState& port) {
@@ -39,25 +39,26 @@ LOCKSTEP_INLINE SlotHeader load_header(Block& block, const PortState& port) {
 }
 
 template <typename Block>
-LOCKSTEP_INLINE Arrival check_header(Block& block, const PortState& port, const Signature& call) {
+LOCKSTEP_INLINE HeaderState check_header(Block& block, const PortState& port,
+                                         const Signature& call) {
   const SlotHeader seen = load_header(block, port);
-  if (!seen.belongs_to(port.step)) return Arrival::pending;
+  if (!seen.belongs_to(port.step)) return HeaderState::pending;
   const SlotHeader wanted = SlotHeader::of({call, port.bytes}, port.step);
   std::uint64_t difference = 0;
   LOCKSTEP_UNROLL
   for (int i = 0; i < SlotHeader::kWords; ++i) difference |= seen.words[i] ^ wanted.words[i];
-  return difference == 0 ? Arrival::expected : Arrival::mismatched;
+  return difference == 0 ? HeaderState::expected : HeaderState::mismatched;
 }
 
 /// One wait of one thread. Host memory is far away, so only a wait that has lasted looks at the
 /// abort flag and says what it is for.
 template <typename Block>
-class Patience {
+class SpinWait {
  public:
-  LOCKSTEP_INLINE explicit Patience(Block& block) : block_(block) {}
+  LOCKSTEP_INLINE explicit SpinWait(Block& block) : block_(block) {}
 
   /// Pauses after a poll that failed. Now and then returns true: time to `report` and look around.
-  LOCKSTEP_INLINE bool wears_thin() {
+  LOCKSTEP_INLINE bool should_check_abort() {
     block_.pause(spins_);
     return ++spins_ % Block::kSpinsPerCheck == 0;
   }
@@ -79,7 +80,7 @@ class Patience {
 
  private:
   LOCKSTEP_INLINE std::uint64_t* record() const {
-    return &block_.launch().context.lane_status[block_.lane()].waits[reported_];
+    return &block_.launch().context.thread_block_status[block_.id()].waits[reported_];
   }
 
   Block& block_;

@@ -17,8 +17,8 @@ class Signaller {
     // After a wait that was given up, a signal would vouch for data that never came.
     if (block_.barrier(*signals().abandoned != 0)) return;
     block_.release();
-    if (block_.thread() == 0 && signals().consignment != 0) {
-      block_.store_flag(signals().bell, signals().consignment);
+    if (block_.thread() == 0 && signals().batch != 0) {
+      block_.store_flag(signals().doorbell, signals().batch);
     }
     LOCKSTEP_NO_UNROLL
     for (int i = block_.thread(); i < signals().raises; i += block_.threads()) raise(i);
@@ -26,7 +26,7 @@ class Signaller {
 
     bool fine = true;
     if (block_.thread() == 0 && signals().flushes) {
-      fine = spin(nullptr, 0, [&] { return block_.load_flag(signals().bell) == 0; });
+      fine = spin(nullptr, 0, [&] { return block_.load_flag(signals().doorbell) == 0; });
     }
     LOCKSTEP_NO_UNROLL
     for (int i = block_.thread(); i < signals().waits; i += block_.threads())
@@ -51,7 +51,7 @@ class Signaller {
     const std::uint64_t due = account.awaited + entry.signals;
     account.awaited = due;
     const Wait report{entry.peer, false, Wait::kSignal, static_cast<std::uint32_t>(due)};
-    return spin(&block_.launch().context.lane_status->waits[i], report.packed(), [&] {
+    return spin(&block_.launch().context.thread_block_status->waits[i], report.packed(), [&] {
       const std::uint64_t direct = block_.load_flag(&account.received);
       return direct >= due ||
              direct + block_.load_flag(&signals().proxied[index(entry.peer)]) >= due;

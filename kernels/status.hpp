@@ -6,14 +6,15 @@
 #include <cstdint>
 
 #include "kernels/endpoint.hpp"
-#include "model/program.hpp"
+#include "model/plan/program.hpp"
 
 namespace lockstep::kernels {
 
 /// The calls of one launch. The planner's kMaxCallsPerPlan may not exceed it.
 inline constexpr int kMaxBindings = 48;
 
-/// A port that has kept its lane waiting for a while. It packs into one word, so it is never torn.
+/// A port that has kept its thread block waiting for a while. It packs into one word, so it is
+/// never torn.
 struct Wait {
   /// As `call`: a one-sided wait, whose `step` is the number of the signal that it lacks.
   static constexpr int kSignal = 63;
@@ -42,7 +43,7 @@ struct Mismatch {
   StepLabel theirs;
 };
 
-struct LaneStatus {
+struct ThreadBlockStatus {
   /// For each port of the current instruction, a packed Wait or 0. An abort leaves them standing.
   std::uint64_t waits[kMaxPorts];
   std::uint64_t mismatched;  ///< becomes 1 once `mismatch` is complete
@@ -59,7 +60,7 @@ struct Post {
   struct Buffers {
     std::uint64_t input;
     std::uint64_t output;
-    std::uint64_t lent;  ///< Binding::lent
+    std::uint64_t nic_registered;  ///< Binding::nic_registered
   } buffers[kMaxBindings];
 };
 
@@ -67,11 +68,11 @@ inline constexpr std::uint64_t kPostSlots = 64;
 
 /// One for each communicator.
 struct Status {
-  /// Nonzero ends every wait of this and later launches. The host sets it, or a lane that has
-  /// found a mismatch. The FIFOs are unusable afterwards.
+  /// Nonzero ends every wait of this and later launches. The host sets it, or a thread block that
+  /// has found a mismatch. The FIFOs are unusable afterwards.
   alignas(64) std::uint64_t abort;
   alignas(64) std::uint64_t taken;  ///< the last post that the proxy has read
-  /// The last launch whose lanes have all ended. With no proxy, the next launch says so.
+  /// The last launch whose thread blocks have all ended. With no proxy, the next launch says so.
   alignas(64) std::uint64_t finished;
   alignas(64) Post posts[kPostSlots];  ///< launch n is at n mod kPostSlots
 };

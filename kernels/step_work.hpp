@@ -1,5 +1,6 @@
-// The middle of a step, in which all of a lane's threads carry out its moves: what the protocols
-// have in common. kernels/streamer.hpp does it for Simple, and kernels/poller.hpp for LL and LL128.
+// The middle of a step, in which all of a thread block's threads carry out its moves: what the
+// protocols have in common. kernels/streamer.hpp does it for Simple, and kernels/poller.hpp for LL
+// and LL128.
 #pragma once
 
 #include <cstddef>
@@ -20,8 +21,8 @@ struct Tile {
   std::uint32_t bytes;
 };
 
-/// The same in all threads of the lane.
-struct StepWork {
+/// The same in all threads of the thread block.
+struct StepMoves {
   const PortStates& ports;
   int moves;
   int sources;

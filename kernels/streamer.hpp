@@ -11,7 +11,7 @@ namespace lockstep::kernels {
 template <typename Block>
 class Streamer {
  public:
-  LOCKSTEP_INLINE Streamer(Block& block, const StepWork& work) : block_(block), work_(work) {}
+  LOCKSTEP_INLINE Streamer(Block& block, const StepMoves& work) : block_(block), work_(work) {}
 
   /// A thread's loads go to as many sources as there are, so a fold waits for memory only once.
   LOCKSTEP_INLINE void run() {
@@ -129,7 +129,7 @@ class Streamer {
   }
 
   Block& block_;
-  const StepWork& work_;
+  const StepMoves& work_;
 };
 
 }  // namespace lockstep::kernels

@@ -15,6 +15,10 @@ namespace lockstep {
 
 inline constexpr std::uint64_t kFifoSlots = 8;
 
+/// Channels that one collective can use. Point-to-point FIFOs are numbered after them, so that a
+/// message waiting in a FIFO is never taken for part of a collective.
+inline constexpr int kMaxChannels = 128;
+
 /// The unit of all schedule arithmetic: one wide access, and a multiple of every element size.
 inline constexpr Bytes kPack = 16_B;
 

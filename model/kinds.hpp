@@ -1,9 +1,9 @@
-// The project's vocabulary. Kernels include this header; model/text.hpp has the spellings.
+// The project's vocabulary. Kernels include this header; model/names.hpp has the spellings.
 #pragma once
 
 #include <cstdint>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace lockstep {
 
@@ -18,7 +18,7 @@ enum class Collective : std::uint8_t {
   gather,
   scatter,
   sendrecv,
-  putsignal,  ///< only a pattern to time, and no Call: see model/one_sided.hpp
+  putsignal,  ///< only a pattern to time, and no Call: see model/algorithms/one_sided.hpp
 };
 
 enum class Algorithm : std::uint8_t { ring, tree, direct, hierarchical, ce };

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <map>
 
-#include "model/plural.hpp"
+#include "base/plural.hpp"
 #include "probe/scores.hpp"
 #include "probe/suspects.hpp"
 #include "tuner/data/statistics.hpp"
@@ -19,9 +19,9 @@ using tuner::low_median;
 /// The least share of a suspect's readings that must be slow. Noise may hide the rest.
 constexpr double kGuiltyShare = 0.8;
 
-class Trial {
+class Diagnoser {
  public:
-  Trial(Scores scores, const Site& site, double tolerance)
+  Diagnoser(Scores scores, const Site& site, double tolerance)
       : site_(site),
         finder_(site.machine),
         tolerance_(tolerance),
@@ -182,7 +182,7 @@ class Trial {
   const Site& site_;
   SuspectFinder finder_;
   double tolerance_;
-  std::vector<Evidence> evidence_;
+  std::vector<ScoredReading> evidence_;
   std::vector<double> shortfalls_;
   std::map<Suspect, Record> records_;
   std::vector<Finding> findings_;
@@ -191,7 +191,7 @@ class Trial {
 }  // namespace
 
 std::vector<Finding> diagnose(std::span<Series> series, const Site& site, double tolerance) {
-  return Trial(scores_of(series, site, tolerance), site, tolerance).judge();
+  return Diagnoser(scores_of(series, site, tolerance), site, tolerance).judge();
 }
 
 }  // namespace lockstep::probe

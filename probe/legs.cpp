@@ -9,8 +9,8 @@ namespace {
 Place place_of(const Location& location) { return {location.node, location.index}; }
 
 Route nic_route(const Transfer& transfer, const Cluster& cluster) {
-  const tuner::Endpoint from = transfer.from();
-  const tuner::Endpoint to = transfer.to();
+  const tuner::TransferEnd from = transfer.from();
+  const tuner::TransferEnd to = transfer.to();
   Route route = cluster.route(NicPlace{from.node, from.index}, NicPlace{to.node, to.index});
   const Location& source = transfer.sources.front();
   const Location& sink = transfer.sinks.front();
@@ -39,12 +39,12 @@ Rate engine_limit(const Transfer& transfer, const Machine& machine) {
   const Performance& performance = machine.performance;
   switch (transfer.engine) {
     case Engine::nic: return {};
-    case Engine::cpu: return performance.host_thread_rate * transfer.lanes;
+    case Engine::cpu: return performance.host_thread_rate * transfer.sub_executors;
     case Engine::kernel:
-      return std::min(performance.protocols.simple.lane_rate * transfer.lanes,
+      return std::min(performance.protocols.simple.thread_block_rate * transfer.sub_executors,
                       performance.local_copy_rate);
     case Engine::dma: return machine.engines.rate;
-    default: return machine.engines.rate * std::min(transfer.lanes, machine.engines.count);
+    default: return machine.engines.rate * std::min(transfer.sub_executors, machine.engines.count);
   }
 }
 

@@ -2,7 +2,7 @@
 // come from them.
 #pragma once
 
-#include "model/cluster.hpp"
+#include "model/machine/cluster.hpp"
 #include "probe/transfer.hpp"
 
 namespace lockstep::probe {

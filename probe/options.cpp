@@ -1,5 +1,5 @@
 // TransferBench's environment variables, as its documentation for 1.66 gives them.
-#include "model/words.hpp"
+#include "base/tokens.hpp"
 #include "probe/presets.hpp"
 
 namespace lockstep::probe {
@@ -72,7 +72,7 @@ void read_nicp2p(const VariableReader& read, Options& options) {
   read.memory("SRC_MEM_TYPE", options.source, options.source.on_host);
   read.memory("DST_MEM_TYPE", options.sink, options.sink.on_host);
   read.flag("PARALLEL_NODE", options.parallel_nodes);
-  read.number("NIC_PARALLEL_LEVEL", options.parallel_nics, 1, kMaxLanes);
+  read.number("NIC_PARALLEL_LEVEL", options.parallel_nics, 1, kMaxSubExecutors);
 }
 
 void read_nicrings(const VariableReader& read, Options& options) {
@@ -86,9 +86,9 @@ void read_nicrings(const VariableReader& read, Options& options) {
 void read_p2p(const VariableReader& read, Options& options) {
   read.flag("USE_GPU_DMA", options.dma);
   read.flag("USE_REMOTE_READ", options.read);
-  read.list("NUM_GPU_SE", options.lanes, kMaxLanes);
-  read.number("NUM_CPU_SE", options.cpu_threads, 1, kMaxLanes);
-  read.number("NUM_CPU_DEVICES", options.numa_nodes, 0, kMaxLanes);
+  read.list("NUM_GPU_SE", options.sub_executors, kMaxSubExecutors);
+  read.number("NUM_CPU_SE", options.cpu_threads, 1, kMaxSubExecutors);
+  read.number("NUM_CPU_DEVICES", options.numa_nodes, 0, kMaxSubExecutors);
   read.memory("USE_FINE_GRAIN", options.source, false);
   read.memory("GPU_MEM_TYPE", options.source, false);
   read.memory("CPU_MEM_TYPE", options.source, true);
@@ -102,8 +102,8 @@ void read_p2p(const VariableReader& read, Options& options) {
 void read_a2a(const VariableReader& read, Options& options, bool sweeps) {
   options.source.gpu = Storage::uncached;
   options.queue_pairs = 0;
-  options.lanes = sweeps ? std::vector{4, 8, 12, 16, 24, 32} : std::vector{8};
-  read.list(sweeps ? "NUM_SUB_EXECS" : "NUM_SUB_EXEC", options.lanes, kMaxLanes);
+  options.sub_executors = sweeps ? std::vector{4, 8, 12, 16, 24, 32} : std::vector{8};
+  read.list(sweeps ? "NUM_SUB_EXECS" : "NUM_SUB_EXEC", options.sub_executors, kMaxSubExecutors);
   read.flag("A2A_DIRECT", options.direct_only);
   read.flag("A2A_LOCAL", options.local);
   read.flag("USE_REMOTE_READ", options.read);
@@ -111,12 +111,12 @@ void read_a2a(const VariableReader& read, Options& options, bool sweeps) {
   read.memory("MEM_TYPE", options.source, false);
   options.sink = options.source;
   if (sweeps) {
-    read.list("BLOCKSIZES", options.block_sizes, kMaxLanes);
+    read.list("BLOCKSIZES", options.block_sizes, kMaxSubExecutors);
   } else {
     read.flag("USE_DMA_EXEC", options.dma);
     read.number("NUM_QUEUE_PAIRS", options.queue_pairs, 0, kMaxQueuePairs);
   }
-  if (const Words counts = split_list(read.text("A2A_MODE"), ':'); counts.size() == 2) {
+  if (const Tokens counts = split_list(read.text("A2A_MODE"), ':'); counts.size() == 2) {
     options.sources = read.checked("A2A_MODE", counts[0], 0, 16);
     options.sinks = read.checked("A2A_MODE", counts[1], 0, 16);
   } else {
@@ -134,8 +134,8 @@ Options options_for(Preset preset, const Environment& environment) {
   Options options{.nics = std::string(read.text("TB_NIC_FILTER"))};
   read.number("NUM_ITERATIONS", options.repetitions.iterations, 1, 1'000'000);
   read.number("NUM_WARMUPS", options.repetitions.warmups, 0, 1'000'000);
-  read.number("NUM_GPU_DEVICES", options.gpus, 0, kMaxLanes);
-  read.list("GFX_BLOCK_SIZE", options.block_sizes, kMaxLanes);
+  read.number("NUM_GPU_DEVICES", options.gpus, 0, kMaxSubExecutors);
+  read.list("GFX_BLOCK_SIZE", options.block_sizes, kMaxSubExecutors);
   switch (preset) {
     case Preset::nicp2p: read_nicp2p(read, options); break;
     case Preset::nicrings: read_nicrings(read, options); break;
@@ -143,7 +143,7 @@ Options options_for(Preset preset, const Environment& environment) {
     case Preset::a2a:
     case Preset::a2asweep: read_a2a(read, options, preset == Preset::a2asweep); break;
     case Preset::healthcheck:
-      options.lanes = {8};
+      options.sub_executors = {8};
       read.rate("LIMIT_UDIR", options.floors.host);
       read.rate("LIMIT_BDIR", options.floors.host_two_way);
       read.rate("LIMIT_A2A", options.floors.gpu_link);

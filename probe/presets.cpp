@@ -35,7 +35,7 @@ class PresetBuilder {
     std::ranges::transform(ends, nodes.begin(), &NicEnd::node);
     const bool parallel = options_.parallel_nodes || options_.parallel_nics;
     const Parallelism parallelism{options_.parallel_nodes.value_or(parallel),
-                                  options_.parallel_nics.value_or(parallel ? kMaxLanes : 1)};
+                                  options_.parallel_nics.value_or(parallel ? kMaxSubExecutors : 1)};
     const bool rails = site_.machine.fabric.kind == FabricKind::rail_only;
     Section section{nic_title(rails ? "each pair of NICs on a rail" : "each pair of NICs"),
                     options_.matrix ? Layout::matrix : Layout::rows};
@@ -82,7 +82,7 @@ class PresetBuilder {
   }
 
   std::vector<Section> a2a() const {
-    Section section = all_pairs(lanes(), options_.block_sizes.front());
+    Section section = all_pairs(sub_executors(), options_.block_sizes.front());
     for (int node = 0; node < nodes() && options_.queue_pairs > 0; ++node) {
       for (int gpu = 0; gpu < gpus(node); ++gpu) {
         join(section, 0, {rdma(beside_gpu(node, gpu), beside_gpu(node, (gpu + 1) % gpus(node)))});
@@ -94,7 +94,7 @@ class PresetBuilder {
   std::vector<Section> a2asweep() const {
     std::vector<Section> sections;
     for (const int threads : options_.block_sizes) {
-      for (const int blocks : options_.lanes) {
+      for (const int blocks : options_.sub_executors) {
         Section& section = sections.emplace_back(all_pairs(blocks, threads));
         section.layout = Layout::summary;
         section.title = fmt::format("{} blocks of {} threads", blocks,
@@ -129,7 +129,7 @@ class PresetBuilder {
     }
     Section links =
         check("All pairs of GPUs copy at once", Load::all_pairs, &HealthFloors::gpu_link);
-    links.rounds = all_pairs(lanes(), 0).rounds;
+    links.rounds = all_pairs(sub_executors(), 0).rounds;
     Section nics = check("NICs send round rings", Load::rings, &HealthFloors::nic);
     if (site_.rdma && !site_.machine.nics.empty()) nics.rounds = {rings()};
     return {std::move(reads), std::move(writes), std::move(both), std::move(links),
@@ -141,8 +141,9 @@ class PresetBuilder {
   int gpus(int node) const {
     return std::min(static_cast<int>(site_.nodes[node].gpus.size()), options_.gpus);
   }
-  int lanes() const {
-    return options_.lanes.empty() ? site_.machine.capabilities.max_lanes : options_.lanes.front();
+  int sub_executors() const {
+    return options_.sub_executors.empty() ? site_.machine.capabilities.max_thread_blocks
+                                          : options_.sub_executors.front();
   }
 
   static void require_room(std::size_t transfers) {
@@ -164,7 +165,7 @@ class PresetBuilder {
             .engine = options_.dma ? Engine::dma : Engine::kernel,
             .node = gpu.node,
             .device = gpu.index,
-            .lanes = options_.dma ? 1 : lanes(),
+            .sub_executors = options_.dma ? 1 : sub_executors(),
             .threads = options_.block_sizes.front(),
             .bytes = bytes_};
   }
@@ -175,7 +176,7 @@ class PresetBuilder {
     Transfer transfer = by_gpu({from}, {to}, needs_gpu ? other : worker);
     if (!worker.on_gpu()) {
       transfer.engine = needs_gpu ? Engine::dma : Engine::cpu;
-      transfer.lanes = needs_gpu ? 1 : options_.cpu_threads;
+      transfer.sub_executors = needs_gpu ? 1 : options_.cpu_threads;
     }
     return transfer;
   }
@@ -207,7 +208,7 @@ class PresetBuilder {
                                    std::vector<Location>(options_.sinks, worker), worker);
         if (options_.sources > 0) transfer.sources.front() = from;
         if (options_.sinks > 0) transfer.sinks.front() = to;
-        transfer.lanes = options_.dma ? 1 : blocks;
+        transfer.sub_executors = options_.dma ? 1 : blocks;
         transfer.threads = threads;
         join(section, 0, {transfer});
       }
@@ -258,7 +259,7 @@ class PresetBuilder {
             .device = worker.nic,
             .far_nic = options_.read ? from.nic : to.nic,
             .pulls = options_.read,
-            .lanes = options_.queue_pairs,
+            .sub_executors = options_.queue_pairs,
             .bytes = bytes_};
   }
 

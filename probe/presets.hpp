@@ -31,10 +31,10 @@ struct Options {
   std::optional<bool> parallel_nodes;
   std::optional<int> parallel_nics;
 
-  int gpus = kMaxLanes;        ///< use the first so many
-  int numa_nodes = kMaxLanes;  ///< likewise
+  int gpus = kMaxSubExecutors;        ///< use the first so many
+  int numa_nodes = kMaxSubExecutors;  ///< likewise
   bool dma = false;
-  std::vector<int> lanes;  ///< a2asweep takes each in turn; empty for all that a GPU has
+  std::vector<int> sub_executors;  ///< a2asweep takes each in turn; empty for all that a GPU has
   std::vector<int> block_sizes{0};
   int cpu_threads = 4;
   bool one_way = true;

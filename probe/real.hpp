@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "probe/transfer.hpp"
-#include "tuner/settings.hpp"
+#include "tuner/settings/settings.hpp"
 
 namespace lockstep::probe {
 

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "model/plural.hpp"
+#include "base/plural.hpp"
 #include "probe/syntax.hpp"
 
 namespace lockstep::probe {
 namespace {
 
-Grid::Label label_of(tuner::Endpoint end, const std::vector<Location>& memory, const Site& site) {
+ReadingGrid::Label label_of(tuner::TransferEnd end, const std::vector<Location>& memory,
+                            const Site& site) {
   const auto device = [](bool gpu, int index) {
     return fmt::format("{} {}", gpu ? "GPU" : "CPU", index);
   };
@@ -18,12 +19,12 @@ Grid::Label label_of(tuner::Endpoint end, const std::vector<Location>& memory, c
           device(memory.front().on_gpu(), memory.front().index)};
 }
 
-Grid grid_of(std::string title, std::span<const Reading* const> readings, bool rings,
-             const Site& site) {
-  using Axis = std::map<tuner::Endpoint, std::pair<Grid::Label, std::size_t>>;
+ReadingGrid grid_of(std::string title, std::span<const Reading* const> readings, bool rings,
+                    const Site& site) {
+  using Axis = std::map<tuner::TransferEnd, std::pair<ReadingGrid::Label, std::size_t>>;
   const auto keys = [rings](const Transfer& transfer) {
-    const tuner::Endpoint from = transfer.from();
-    return rings ? std::pair(tuner::Endpoint{from.node}, tuner::Endpoint{.index = from.index})
+    const tuner::TransferEnd from = transfer.from();
+    return rings ? std::pair(tuner::TransferEnd{from.node}, tuner::TransferEnd{.index = from.index})
                  : std::pair(from, transfer.to());
   };
   Axis rows;
@@ -32,20 +33,20 @@ Grid grid_of(std::string title, std::span<const Reading* const> readings, bool r
     const Transfer& transfer = reading->transfer;
     const auto [row, column] = keys(transfer);
     if (rows.contains(row) && columns.contains(column)) continue;
-    const Grid::Label from = label_of(transfer.from(), transfer.sources, site);
-    rows[row].first = rings ? Grid::Label{from[0]} : from;
-    columns[column].first =
-        rings ? Grid::Label{from[1], from[2]} : label_of(transfer.to(), transfer.sinks, site);
+    const ReadingGrid::Label from = label_of(transfer.from(), transfer.sources, site);
+    rows[row].first = rings ? ReadingGrid::Label{from[0]} : from;
+    columns[column].first = rings ? ReadingGrid::Label{from[1], from[2]}
+                                  : label_of(transfer.to(), transfer.sinks, site);
   }
   const auto number = [](Axis& axis) {
-    std::vector<Grid::Label> labels;
+    std::vector<ReadingGrid::Label> labels;
     for (auto& [end, entry] : axis) {
       entry.second = labels.size();
       labels.push_back(entry.first);
     }
     return labels;
   };
-  Grid grid{std::move(title), number(rows), number(columns)};
+  ReadingGrid grid{std::move(title), number(rows), number(columns)};
   grid.cells.resize(rows.size() * columns.size());
   for (const Reading* reading : readings) {
     const auto [row, column] = keys(reading->transfer);
@@ -54,16 +55,16 @@ Grid grid_of(std::string title, std::span<const Reading* const> readings, bool r
   return grid;
 }
 
-tuner::HeatMap heat_map_of(const Grid& grid) {
-  const auto names = [](const std::vector<Grid::Label>& labels) {
+report::HeatMap heat_map_of(const ReadingGrid& grid) {
+  const auto names = [](const std::vector<ReadingGrid::Label>& labels) {
     std::vector<std::string> all;
     all.reserve(labels.size());
-    for (const Grid::Label& label : labels) {
+    for (const ReadingGrid::Label& label : labels) {
       all.push_back(label.size() == 3 ? label[0] + " " + label[1] : label[0]);
     }
     return all;
   };
-  tuner::HeatMap map{names(grid.rows), names(grid.columns), {}, "GB/s"};
+  report::HeatMap map{names(grid.rows), names(grid.columns), {}, "GB/s"};
   for (const Reading* reading : grid.cells) {
     // A GPU's copy to itself is forty times as fast, and would leave the links one colour.
     const bool shown = reading != nullptr && (reading->transfer.from() != reading->transfer.to() ||
@@ -91,14 +92,14 @@ std::vector<std::string> Results::verdict() const {
   return lines;
 }
 
-std::vector<Grid> grids_of(const Series& series, const Site& site) {
+std::vector<ReadingGrid> grids_of(const Series& series, const Site& site) {
   constexpr int kAllNodes = kMaxRanks;
   std::map<int, std::vector<const Reading*>> groups;
   for (const Reading& reading : series.readings) {
     groups[reading.transfer.engine == Engine::nic ? kAllNodes : reading.transfer.node].push_back(
         &reading);
   }
-  std::vector<Grid> grids;
+  std::vector<ReadingGrid> grids;
   for (const auto& [node, readings] : groups) {
     const bool named = node != kAllNodes && site.nodes.size() > 1;
     grids.push_back(grid_of(series.title + (named ? fmt::format(", node {}", node) : ""), readings,
@@ -107,7 +108,7 @@ std::vector<Grid> grids_of(const Series& series, const Site& site) {
   return grids;
 }
 
-std::string end_name(tuner::Endpoint end, const Site& site) {
+std::string end_name(tuner::TransferEnd end, const Site& site) {
   if (end.part == tuner::Part::nic)
     return fmt::format("node {} {}", end.node, site.nodes[end.node].nics[end.index].name);
   return fmt::format("node {} {} {}", end.node, end.part == tuner::Part::gpu ? "GPU" : "CPU",
@@ -118,8 +119,8 @@ std::vector<Summary> summaries_of(const Series& series) {
   std::map<std::tuple<tuner::Part, tuner::Part, bool>, Summary> kinds;
   for (const Reading& reading : series.readings) {
     if (!reading.sound()) continue;
-    const tuner::Endpoint from = reading.transfer.from();
-    const tuner::Endpoint to = reading.transfer.to();
+    const tuner::TransferEnd from = reading.transfer.from();
+    const tuner::TransferEnd to = reading.transfer.to();
     const double rate = reading.rate().gb_per_s();
     Summary& summary = kinds[{from.part, to.part, from == to}];
     if (summary.transfers++ == 0) {
@@ -159,9 +160,9 @@ std::vector<std::string> check_lines(const Series& series) {
                       figures(*std::ranges::min_element(series.readings, {}, margin)))};
 }
 
-tuner::Report page_of(const Results& results, std::string title) {
+report::Report page_of(const Results& results, std::string title) {
   constexpr std::size_t kMostMaps = 16;  // of one series, if they are healthy
-  tuner::Report page(std::move(title), results.setting());
+  report::Report page(std::move(title), results.setting());
   page.notes("Verdict", results.verdict());
   const auto figure = [](double value) { return fmt::format("{:.2f}", value); };
   for (const Series& series : results.series) {
@@ -174,15 +175,15 @@ tuner::Report page_of(const Results& results, std::string title) {
     }
     page.table({"GB/s", "transfers", "lowest", "mean", "highest", "expected"}, rows);
     if (series.readings.size() == 1) continue;
-    std::vector<Grid> grids = grids_of(series, results.site);
+    std::vector<ReadingGrid> grids = grids_of(series, results.site);
     if (grids.size() > kMostMaps) {
       page.paragraph("Only the nodes with a culprit are drawn.");
-      std::erase_if(grids, [](const Grid& grid) {
+      std::erase_if(grids, [](const ReadingGrid& grid) {
         return std::ranges::none_of(
             grid.cells, [](const Reading* cell) { return cell != nullptr && cell->culprit >= 0; });
       });
     }
-    for (const Grid& grid : grids) page.heat_map(grid.title, heat_map_of(grid));
+    for (const ReadingGrid& grid : grids) page.heat_map(grid.title, heat_map_of(grid));
   }
   return page;
 }

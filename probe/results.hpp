@@ -2,7 +2,7 @@
 #pragma once
 
 #include "probe/diagnosis.hpp"
-#include "tuner/report/report.hpp"
+#include "report/report.hpp"
 
 namespace lockstep::probe {
 
@@ -19,7 +19,7 @@ struct Results {
 };
 
 /// Readings laid out by source and destination.
-struct Grid {
+struct ReadingGrid {
   /// A label has several words: "node 1", "mlx5_3", "GPU 3".
   using Label = std::vector<std::string>;
 
@@ -30,10 +30,10 @@ struct Grid {
 };
 
 /// One for each node, and one for the NICs of all nodes. For rings, one of nodes by NIC.
-std::vector<Grid> grids_of(const Series& series, const Site& site);
+std::vector<ReadingGrid> grids_of(const Series& series, const Site& site);
 
 /// "node 1 mlx5_3", "node 0 GPU 2", "node 0 CPU 1"
-std::string end_name(tuner::Endpoint end, const Site& site);
+std::string end_name(tuner::TransferEnd end, const Site& site);
 
 /// The rates of the sound readings with like ends, in GB/s.
 struct Summary {
@@ -51,6 +51,6 @@ std::vector<Summary> summaries_of(const Series& series);
 std::vector<std::string> check_lines(const Series& series);
 
 /// With a heat map for each grid.
-tuner::Report page_of(const Results& results, std::string title);
+report::Report page_of(const Results& results, std::string title);
 
 }  // namespace lockstep::probe

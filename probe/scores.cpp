@@ -6,8 +6,8 @@
 namespace lockstep::probe {
 namespace {
 
-using tuner::Endpoint;
 using tuner::Part;
+using tuner::TransferEnd;
 
 /// Transfers for which the model errs alike.
 struct Sort {
@@ -16,16 +16,16 @@ struct Sort {
   Part to;
   bool local;    ///< from a device to itself
   bool distant;  ///< between host memory and another socket, whose link the model lacks
-  int lanes;
+  int sub_executors;
   std::uint64_t bytes;
 
   friend auto operator<=>(const Sort&, const Sort&) = default;
 };
 
 Sort sort_of(const Transfer& transfer, const Site& site) {
-  const Endpoint from = transfer.from();
-  const Endpoint to = transfer.to();
-  const auto numa = [&](Endpoint end) {
+  const TransferEnd from = transfer.from();
+  const TransferEnd to = transfer.to();
+  const auto numa = [&](TransferEnd end) {
     return end.part == Part::cpu ? end.index : site.nodes[end.node].gpus[end.index].numa;
   };
   return {.engine = transfer.engine,
@@ -33,7 +33,7 @@ Sort sort_of(const Transfer& transfer, const Site& site) {
           .to = to.part,
           .local = from == to && (transfer.engine != Engine::nic || !site.rates_are_real),
           .distant = (from.part == Part::cpu || to.part == Part::cpu) && numa(from) != numa(to),
-          .lanes = transfer.lanes,
+          .sub_executors = transfer.sub_executors,
           .bytes = transfer.bytes.count};
 }
 

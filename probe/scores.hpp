@@ -5,14 +5,14 @@
 
 namespace lockstep::probe {
 
-struct Evidence {
+struct ScoredReading {
   Reading* reading;
   double score;  ///< 1 if healthy, and 0 if it failed
 };
 
 struct Scores {
   /// Leaves out the sound readings of a sweep's small sizes, in which latency hides a slow link.
-  std::vector<Evidence> evidence;
+  std::vector<ScoredReading> evidence;
   /// For each sort of transfer that is slow as a whole: its usual share of the expected rate.
   std::vector<double> shortfalls;
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/cluster.hpp"
+#include "model/machine/cluster.hpp"
 
 namespace lockstep::probe {
 namespace {

@@ -2,8 +2,8 @@
 
 namespace lockstep::probe {
 
-using tuner::Endpoint;
 using tuner::Part;
+using tuner::TransferEnd;
 using Kind = Suspect::Kind;
 using Way = Suspect::Way;
 
@@ -54,8 +54,8 @@ SuspectFinder::SuspectFinder(const Machine& machine) : cluster_(machine, 1) {
 }
 
 std::set<Suspect> SuspectFinder::suspects_in(const Transfer& transfer) const {
-  const Endpoint from = transfer.from();
-  const Endpoint to = transfer.to();
+  const TransferEnd from = transfer.from();
+  const TransferEnd to = transfer.to();
   std::set<Suspect> found{{Kind::node, from.node}, {Kind::node, to.node}};
   const auto add = [&](Suspect suspect, Way way) {
     found.insert(suspect);

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "model/cluster.hpp"
+#include "model/machine/cluster.hpp"
 #include "probe/transfer.hpp"
 
 namespace lockstep::probe {

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <numeric>
 
-#include "model/words.hpp"
+#include "base/tokens.hpp"
 
 namespace lockstep::probe {
 namespace {
@@ -249,7 +249,7 @@ std::string bare_line(std::string_view line) {
   return bare;
 }
 
-Round parse_round(const Words& words, const Site& site, Bytes bytes) {
+Round parse_round(const Tokens& words, const Site& site, Bytes bytes) {
   constexpr int kMost = kMostOnALine;
   const int count = whole_in(words[0], "the count of transfers", -kMost, kMost);
   const bool advanced = count < 0;
@@ -264,11 +264,11 @@ Round parse_round(const Words& words, const Site& site, Bytes bytes) {
   }
   Round round;
   for (std::size_t at = first; at < words.size(); at += each) {
-    const int lanes =
-        whole_in(words[advanced ? at + 3 : 1], "the count of sub-executors", 1, kMaxLanes);
+    const int sub_executors =
+        whole_in(words[advanced ? at + 3 : 1], "the count of sub-executors", 1, kMaxSubExecutors);
     const Bytes own = advanced ? parse_bytes(words[at + 4]) : 0_B;
     for (Transfer& transfer : TripletReader(site).read(std::span(words).subspan(at))) {
-      transfer.lanes = lanes;
+      transfer.sub_executors = sub_executors;
       transfer.bytes = own > 0_B ? own : bytes;
       require_runnable(transfer, site);
       round.push_back(std::move(transfer));
@@ -292,7 +292,7 @@ std::vector<Section> parse_transfers(std::string_view text, std::string_view ori
     const std::string bare = bare_line(*line);
     if (without_blanks(bare).empty()) continue;
     try {
-      Round round = parse_round(words_of(bare), site, bytes);
+      Round round = parse_round(tokens_of(bare), site, bytes);
       total += round.size();
       if (total > kMaxTransfers) throw BadInput("over {} transfers", kMaxTransfers);
       const bool alone = round.size() == 1 && round.front().is_copy();

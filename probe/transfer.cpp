@@ -1,12 +1,12 @@
 #include "probe/transfer.hpp"
 
-#include "model/program.hpp"
+#include "model/plan/program.hpp"
 
 namespace lockstep::probe {
 namespace {
 
-tuner::Endpoint end_of(const Transfer& transfer, const std::vector<Location>& side,
-                       bool engine_is_here) {
+tuner::TransferEnd end_of(const Transfer& transfer, const std::vector<Location>& side,
+                          bool engine_is_here) {
   using tuner::Part;
   if (side.empty()) {
     return {transfer.node, transfer.engine == Engine::cpu ? Part::cpu : Part::gpu, transfer.device};
@@ -18,7 +18,7 @@ tuner::Endpoint end_of(const Transfer& transfer, const std::vector<Location>& si
   return {first.node, first.on_gpu() ? Part::gpu : Part::cpu, first.index};
 }
 
-void require_device(const Site& site, tuner::Endpoint device) {
+void require_device(const Site& site, tuner::TransferEnd device) {
   if (device.node >= std::ssize(site.nodes)) {
     throw BadInput("there is no node {}: the probe has {}", device.node, site.nodes.size());
   }
@@ -49,8 +49,8 @@ void require_reach(const Transfer& transfer, const Location& place, const Site& 
 
 }  // namespace
 
-tuner::Endpoint Transfer::from() const { return end_of(*this, sources, !pulls); }
-tuner::Endpoint Transfer::to() const { return end_of(*this, sinks, pulls); }
+tuner::TransferEnd Transfer::from() const { return end_of(*this, sources, !pulls); }
+tuner::TransferEnd Transfer::to() const { return end_of(*this, sinks, pulls); }
 
 tuner::Executor Transfer::executor() const {
   switch (engine) {
@@ -86,8 +86,9 @@ void require_runnable(const Transfer& transfer, const Site& site) {
   if (transfer.node != (transfer.pulls ? transfer.to() : transfer.from()).node) {
     throw BadInput("a NIC executor must be on the node of its source or its destination");
   }
-  if (transfer.lanes > kMaxQueuePairs) {
-    throw BadInput("{} queue pairs are over the limit of {}", transfer.lanes, kMaxQueuePairs);
+  if (transfer.sub_executors > kMaxQueuePairs) {
+    throw BadInput("{} queue pairs are over the limit of {}", transfer.sub_executors,
+                   kMaxQueuePairs);
   }
   if (site.machine.fabric.kind == FabricKind::rail_only && transfer.device != transfer.far_nic) {
     throw BadInput("a rail-only fabric does not join NIC {} to NIC {}", transfer.device,

@@ -12,7 +12,7 @@ namespace lockstep::probe {
 
 /// The most transfers in one probe: every pair of 1,024 NICs.
 inline constexpr std::size_t kMaxTransfers = 1 << 20;
-inline constexpr int kMaxLanes = 1024;
+inline constexpr int kMaxSubExecutors = 1024;
 inline constexpr int kMaxQueuePairs = 128;
 
 enum class Storage : std::uint8_t { pinned, pageable, device, uncached };
@@ -35,18 +35,18 @@ struct Transfer {
   std::vector<Location> sources;
   std::vector<Location> sinks;
   Engine engine = Engine::kernel;
-  int node = 0;        ///< whose engine it is
-  int device = 0;      ///< the engine's NUMA node, GPU or NIC
-  int far_nic = 0;     ///< the NIC at the other end
-  bool pulls = false;  ///< an RDMA read: the engine is the sink's NIC
-  int lanes = 1;       ///< threads, thread blocks, copies in a batch or queue pairs
-  int threads = 0;     ///< of a block; 0 for the machine's figure
+  int node = 0;           ///< whose engine it is
+  int device = 0;         ///< the engine's NUMA node, GPU or NIC
+  int far_nic = 0;        ///< the NIC at the other end
+  bool pulls = false;     ///< an RDMA read: the engine is the sink's NIC
+  int sub_executors = 1;  ///< threads, thread blocks, copies in a batch or queue pairs
+  int threads = 0;        ///< of a block; 0 for the machine's figure
   Bytes bytes;
 
   bool is_copy() const { return sources.size() == 1 && sinks.size() == 1; }
   /// The two NICs, or else the first source and sink. The engine stands in for a missing one.
-  tuner::Endpoint from() const;
-  tuner::Endpoint to() const;
+  tuner::TransferEnd from() const;
+  tuner::TransferEnd to() const;
   tuner::Executor executor() const;
 
   friend bool operator==(const Transfer&, const Transfer&) = default;

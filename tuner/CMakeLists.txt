@@ -1,22 +1,26 @@
 find_package(nlohmann_json REQUIRED)
-find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_path(FCCP_INCLUDE_DIR libfccp/csv.h REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tuner/(calibrate|plugin)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/tuner/(calibrate|plugin|tune)/[^/]*$")
 lockstep_library(tuner SOURCES ${sources}
   PUBLIC lockstep_model
-  PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus Threads::Threads)
+  PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus Threads::Threads)
 target_include_directories(lockstep_tuner SYSTEM PRIVATE ${FCCP_INCLUDE_DIR})
 target_compile_definitions(lockstep_tuner PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/datasets/tables/*.toml)
 lockstep_embed(lockstep_tuner table_files ${tables})
 
+# Tuning and calibration write reports, and reports draw the datasets of the target above.
+file(GLOB tuning CONFIGURE_DEPENDS tune/*.cpp)
+lockstep_library(tune SOURCES ${tuning} PUBLIC lockstep_tuner lockstep_report)
+
 # A target of its own, so that only the programs that calibrate depend on the solver.
 file(GLOB calibrating CONFIGURE_DEPENDS calibrate/*.cpp)
 find_package(nlopt_cxx REQUIRED CONFIGS NLoptConfig.cmake)
-lockstep_library(calibrate HOT SOURCES ${calibrating} PUBLIC lockstep_tuner PRIVATE NLopt::nlopt_cxx)
+lockstep_library(calibrate HOT SOURCES ${calibrating}
+  PUBLIC lockstep_tuner lockstep_report PRIVATE NLopt::nlopt_cxx)
 
 add_library(lockstep_tuner_plugin MODULE plugin/plugin.cpp)
 set_target_properties(lockstep_tuner_plugin PROPERTIES OUTPUT_NAME lockstep-tuner)

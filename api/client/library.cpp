@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::client {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "model/call.hpp"
+#include "model/plan/call.hpp"
 
 namespace lockstep::client {
 

@@ -1,7 +1,7 @@
 #include "backend/check/cases.hpp"
 
-#include "model/hash.hpp"
-#include "model/text.hpp"
+#include "base/hash.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::check {
 

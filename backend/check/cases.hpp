@@ -17,7 +17,7 @@ struct Case {
   Operator op = Operator::sum;
   Rank root{};
   bool registered = false;
-  Placement placement;
+  BufferPlacement placement;
 
   Call call(int ranks, Rank rank) const;
   Trial trial(int ranks, Rank rank, std::uint64_t seed, bool fp8_fnuz = false) const;

@@ -5,14 +5,14 @@
 #include <map>
 #include <vector>
 
-#include "backend/check/terms.hpp"
-#include "model/hash.hpp"
+#include "backend/check/reference_reduction.hpp"
+#include "base/hash.hpp"
 
 namespace lockstep::check {
 namespace {
 
 /// A stretch of a buffer that holds part of an endless stream of random bytes.
-struct Stretch {
+struct RandomRange {
   Bytes offset;
   Bytes bytes;
   std::uint64_t stream;
@@ -33,9 +33,10 @@ void write_stream(std::uint64_t stream, Bytes position, std::span<std::byte> par
   }
 }
 
-void write_stretches(std::span<const Stretch> stretches, Bytes offset, std::span<std::byte> part) {
+void write_stretches(std::span<const RandomRange> stretches, Bytes offset,
+                     std::span<std::byte> part) {
   std::ranges::fill(part, kPoison);
-  for (const Stretch& stretch : stretches) {
+  for (const RandomRange& stretch : stretches) {
     const Bytes begin = std::max(offset, stretch.offset);
     const Bytes end = std::min(offset + Bytes{part.size()}, stretch.offset + stretch.bytes);
     if (begin >= end) continue;
@@ -45,8 +46,8 @@ void write_stretches(std::span<const Stretch> stretches, Bytes offset, std::span
 }
 
 /// The nth send to a peer meets that peer's nth receive.
-std::vector<Stretch> message_stretches(const Pattern& pattern, bool sends) {
-  std::vector<Stretch> stretches;
+std::vector<RandomRange> message_stretches(const Pattern& pattern, bool sends) {
+  std::vector<RandomRange> stretches;
   std::map<Rank, int> earlier;
   for (const Message& message : sends ? pattern.call.sends : pattern.call.receives) {
     const Rank sender = sends ? pattern.rank : message.peer;
@@ -57,13 +58,13 @@ std::vector<Stretch> message_stretches(const Pattern& pattern, bool sends) {
   return stretches;
 }
 
-std::vector<Stretch> input_stretches(const Pattern& pattern) {
+std::vector<RandomRange> input_stretches(const Pattern& pattern) {
   if (is_point_to_point(pattern.call.collective)) return message_stretches(pattern, true);
   return {{0_B, input_bytes(pattern.call, pattern.ranks, pattern.rank),
            hash_of(pattern.seed, pattern.rank)}};
 }
 
-std::vector<Stretch> output_stretches(const Pattern& pattern) {
+std::vector<RandomRange> output_stretches(const Pattern& pattern) {
   const Call& call = pattern.call;
   if (is_point_to_point(call.collective)) return message_stretches(pattern, false);
   const Bytes block = size_of(call.type) * call.count;
@@ -73,7 +74,7 @@ std::vector<Stretch> output_stretches(const Pattern& pattern) {
   if (call.collective == Collective::broadcast || call.collective == Collective::scatter) {
     return {{0_B, block, hash_of(pattern.seed, call.root), position}};
   }
-  std::vector<Stretch> stretches;
+  std::vector<RandomRange> stretches;
   stretches.reserve(pattern.ranks);
   for (int sender = 0; sender < pattern.ranks; ++sender) {
     stretches.push_back({block * sender, block, hash_of(pattern.seed, sender), position});
@@ -101,11 +102,11 @@ Wrong compare(Bytes element, Bytes offset, std::span<const std::byte> part, Writ
 
 }  // namespace
 
-std::uint64_t scalar_of(const Pattern& pattern) { return Terms(pattern).scalar(); }
+std::uint64_t scalar_of(const Pattern& pattern) { return ReferenceReduction(pattern).scalar(); }
 
 void write_input(const Pattern& pattern, Bytes offset, std::span<std::byte> part) {
   if (reduces(pattern.call.collective)) {
-    Terms(pattern).write(offset / size_of(pattern.call.type), part);
+    ReferenceReduction(pattern).write(offset / size_of(pattern.call.type), part);
   } else {
     write_stretches(input_stretches(pattern), offset, part);
   }
@@ -123,11 +124,11 @@ Wrong check_output(const Pattern& pattern, Bytes offset, std::span<const std::by
     const bool scattered = call.collective == Collective::reducescatter;
     const std::uint64_t first =
         offset / element + (scattered ? call.count * index(pattern.rank) : 0);
-    Wrong wrong = Terms(pattern).check(first, part);
+    Wrong wrong = ReferenceReduction(pattern).check(first, part);
     wrong.first += offset;
     return wrong;
   }
-  const std::vector<Stretch> stretches = output_stretches(pattern);
+  const std::vector<RandomRange> stretches = output_stretches(pattern);
   return compare(element, offset, part, [&](Bytes at, std::span<std::byte> bytes) {
     write_stretches(stretches, at, bytes);
   });

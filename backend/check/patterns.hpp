@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <span>
 
-#include "model/call.hpp"
+#include "model/plan/call.hpp"
 
 namespace lockstep::check {
 

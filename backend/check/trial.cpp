@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -13,7 +13,7 @@ constexpr Bytes kGuard = 256_B;
 
 }  // namespace
 
-Trial::Trial(Pattern pattern, Placement placement) : pattern_(std::move(pattern)) {
+Trial::Trial(Pattern pattern, BufferPlacement placement) : pattern_(std::move(pattern)) {
   const Call& call = pattern_.call;
   const int ranks = pattern_.ranks;
   // The root has the largest buffers, and all ranks leave room for those.
@@ -40,8 +40,8 @@ void Trial::fill(std::span<std::byte> image) const {
   write_input(pattern_, 0_B, image.subspan(input_.offset.count, input_.bytes.count));
 }
 
-Verdict Trial::check(std::span<const std::byte> image) const {
-  Verdict verdict;
+TrialResult Trial::check(std::span<const std::byte> image) const {
+  TrialResult verdict;
   const auto note = [&](std::string_view buffer, Wrong wrong) {
     if (wrong.elements > 0 && verdict.wrong == 0) {
       verdict.first = fmt::format("rank {}: element {} of the {} is wrong", pattern_.rank,

@@ -10,20 +10,20 @@
 
 namespace lockstep::check {
 
-struct Placement {
+struct BufferPlacement {
   bool in_place = false;  ///< needs a collective that has an in_place_overlay
   /// Elements by which the input starts past a 256-byte boundary. The output's is twice that.
   int misalignment = 0;
 };
 
-struct Verdict {
+struct TrialResult {
   std::uint64_t wrong = 0;  ///< elements of the output or the input, and guard bytes
   std::string first;        ///< what is wrong first, in words; empty if nothing is
 };
 
 class Trial {
  public:
-  Trial(Pattern pattern, Placement placement);
+  Trial(Pattern pattern, BufferPlacement placement);
 
   const Pattern& pattern() const { return pattern_; }
 
@@ -35,7 +35,7 @@ class Trial {
   /// Writes the input and the guards, and poisons the output.
   void fill(std::span<std::byte> image) const;
   /// The output must be right, and everything else untouched.
-  Verdict check(std::span<const std::byte> image) const;
+  TrialResult check(std::span<const std::byte> image) const;
 
  private:
   struct Range {

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "backend/cpu/host_stream.hpp"
-#include "backend/cpu/lanes.hpp"
+#include "backend/cpu/thread_blocks.hpp"
 #include "backend/shared_memory.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::backend {
 namespace {
@@ -126,13 +126,13 @@ class CpuDevice final : public Device {
                    .arch = "cpu",
                    .compute_units = static_cast<int>(std::thread::hardware_concurrency()),
                    .batched_copies = true};
-  std::shared_ptr<Engine> engine_ = std::make_shared<Engine>();
+  std::shared_ptr<StreamEngine> engine_ = std::make_shared<StreamEngine>();
   std::shared_ptr<HostStream> null_stream_ = std::make_shared<HostStream>(engine_, true);
 };
 
 }  // namespace
 
-std::shared_ptr<Device> open_cpu() { return open_cpu(run_lanes); }
+std::shared_ptr<Device> open_cpu() { return open_cpu(run_thread_blocks); }
 
 std::shared_ptr<Device> open_cpu(LaunchRunner runner) {
   return std::make_shared<CpuDevice>(std::move(runner));

@@ -17,7 +17,7 @@ using LaunchRunner = std::function<void(const kernels::Launch&, Workers&)>;
 /// made works with any other.
 std::shared_ptr<Device> open_cpu();
 
-/// With one of the runners of wide_lanes.hpp in place of the fast one.
+/// With one of the runners of wide_thread_blocks.hpp in place of the fast one.
 std::shared_ptr<Device> open_cpu(LaunchRunner runner);
 
 }  // namespace lockstep::backend

@@ -1,5 +1,5 @@
-// Coroutines with stacks of their own. Lanes wait for each other, so they must all be under way at
-// once; as fibers, they need neither a core each nor the operating system's scheduler.
+// Coroutines with stacks of their own. Thread blocks wait for each other, so they must all be under
+// way at once; as fibers, they need neither a core each nor the operating system's scheduler.
 #pragma once
 
 #include <ucontext.h>

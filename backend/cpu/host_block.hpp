@@ -18,11 +18,11 @@ class HostBlock {
   static constexpr bool kWholeLines = false;
   static constexpr std::uint32_t kSpinsPerCheck = 64;
 
-  HostBlock(const kernels::Launch& launch, int lane, Scheduler& scheduler)
-      : launch_(launch), lane_(lane), scheduler_(scheduler) {}
+  HostBlock(const kernels::Launch& launch, int thread_block, Scheduler& scheduler)
+      : launch_(launch), thread_block_(thread_block), scheduler_(scheduler) {}
 
   const kernels::Launch& launch() const { return launch_; }
-  int lane() const { return lane_; }
+  int id() const { return thread_block_; }
   std::uint32_t uniform(std::uint32_t value) const { return value; }
 
   std::uint64_t load_flag(const std::uint64_t* word) const {
@@ -88,7 +88,7 @@ class HostBlock {
   }
 
   const kernels::Launch& launch_;
-  int lane_;
+  int thread_block_;
   Scheduler& scheduler_;
 };
 

@@ -4,12 +4,12 @@
 #include <cstring>
 #include <utility>
 
-#include "backend/cpu/chore.hpp"
-#include "model/error.hpp"
+#include "backend/cpu/idle_work.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::backend {
 
-HostStream::HostStream(std::shared_ptr<Engine> engine, bool deferred)
+HostStream::HostStream(std::shared_ptr<StreamEngine> engine, bool deferred)
     : engine_(std::move(engine)), deferred_(deferred) {}
 
 void HostStream::enqueue(Task task) {
@@ -82,7 +82,7 @@ void HostStream::drain() {
 
 void HostStream::perform(const Task& task) {
   if (const auto* launch = std::get_if<kernels::Launch>(&task)) {
-    const ChoreDuty duty(*launch);
+    const IdleWorkScope duty(*launch);
     engine_->run_launch(*launch, engine_->workers);
   } else if (const auto* copy = std::get_if<Copy>(&task)) {
     if (copy->bytes > 0_B) std::memmove(copy->to, copy->from, copy->bytes.count);

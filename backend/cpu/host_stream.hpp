@@ -45,7 +45,7 @@ struct HostEvent {
 };
 
 /// What a device's streams run on.
-struct Engine {
+struct StreamEngine {
   LaunchRunner run_launch;
   Workers workers;
 };
@@ -53,7 +53,7 @@ struct Engine {
 class HostStream {
  public:
   /// A deferred stream's work waits for `start` or `finish`.
-  HostStream(std::shared_ptr<Engine> engine, bool deferred);
+  HostStream(std::shared_ptr<StreamEngine> engine, bool deferred);
   HostStream(const HostStream&) = delete;
   HostStream& operator=(const HostStream&) = delete;
   ~HostStream() { finish(); }  // NOLINT(bugprone-exception-escape): queued work has no caller left
@@ -75,7 +75,7 @@ class HostStream {
   void drain();
   void perform(const Task& task);
 
-  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<StreamEngine> engine_;
   bool deferred_;
   std::mutex mutex_;
   std::condition_variable idle_;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "backend/cpu/chore.hpp"
 #include "backend/cpu/fibers.hpp"
+#include "backend/cpu/idle_work.hpp"
 
 namespace lockstep::backend {
 namespace {
@@ -39,7 +39,7 @@ class RoundRobin final : public Scheduler {
 void Backoff::pause() {
   using namespace std::chrono_literals;
   constexpr unsigned kSpins = 4;
-  if (ChoreDuty::attend()) return reset();
+  if (IdleWorkScope::run_once()) return reset();
   if (++pauses_ < kSpins) return;
   const auto now = std::chrono::steady_clock::now();
   if (pauses_ == kSpins) first_yield_ = now;

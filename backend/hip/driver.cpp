@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::backend {
 namespace {
@@ -154,8 +154,8 @@ void Driver::launch(void* kernel, const kernels::Launch& launch, Stream stream) 
   std::array<void*, 5> sized{reinterpret_cast<void*>(codes::kCudaArgumentBuffer), argument,
                              reinterpret_cast<void*>(codes::kCudaArgumentSize), &size, nullptr};
   const bool whole = vendor == Vendor::amd;
-  launch_(kernel, launch.lanes, 1, 1, launch.threads, 1, 1, 0, stream, whole ? &argument : nullptr,
-          whole ? nullptr : sized.data());
+  launch_(kernel, launch.thread_blocks, 1, 1, launch.threads, 1, 1, 0, stream,
+          whole ? &argument : nullptr, whole ? nullptr : sized.data());
 }
 
 void Driver::copy(const Copy& copy, Stream stream) const {

@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "backend/hip/gpu_memory.hpp"
-#include "model/embedded.hpp"
-#include "model/files.hpp"
+#include "base/embedded.hpp"
+#include "base/files.hpp"
 
 namespace lockstep {
 std::span<const EmbeddedFile> code_objects();
@@ -78,7 +78,7 @@ struct Resident {
   /// Loading or unloading a module waits for running kernels, which may be waiting for this rank.
   void* kernel = nullptr;
   /// Streams beyond the hardware's few queues wait for each other, so the ranks share this one.
-  OwnedStream chores;
+  OwnedStream helper_stream;
 };
 
 const Resident& resident_on(Gpu gpu, const std::string& arch) {
@@ -88,7 +88,7 @@ const Resident& resident_on(Gpu gpu, const std::string& arch) {
   if (const auto found = all->find(gpu.ordinal); found != all->end()) return found->second;
   const RelaxedScope scope(gpu);
   void* module = nullptr;
-  Resident resident{.chores = create_gpu_stream(gpu)};
+  Resident resident{.helper_stream = create_gpu_stream(gpu)};
   gpu.driver.module_load(&module, code_object_for(gpu, arch).data());
   // This also ends CUDA's lazy loading, which would otherwise wait until the first launch.
   gpu.driver.module_function(&resident.kernel, module, "lockstep_run");
@@ -102,7 +102,7 @@ class GpuDevice final : public Device {
         driver_(gpu.driver),
         info_(describe(gpu)),
         resident_(resident_on(gpu, info_.arch)),
-        memory_(gpu, resident_.chores) {}
+        memory_(gpu, resident_.helper_stream) {}
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -141,13 +141,15 @@ class GpuDevice final : public Device {
   void launch(const kernels::Launch& launch, Stream stream) override {
     if (launch.threads <= 0 || launch.threads % info_.wave != 0 ||
         launch.threads > kernels::kMaxThreads) {
-      throw BadInput("a lane of {} threads cannot run on {}: it takes a multiple of {}, up to {}",
-                     launch.threads, info_.arch, info_.wave, kernels::kMaxThreads);
+      throw BadInput(
+          "a thread block of {} threads cannot run on {}: it takes a multiple of {}, up to {}",
+          launch.threads, info_.arch, info_.wave, kernels::kMaxThreads);
     }
-    // Lanes wait for each other, so one that had to wait for a compute unit would hang them all.
-    if (launch.lanes > info_.compute_units) {
-      throw BadInput("{} lanes cannot run together on the {} compute units of GPU {}", launch.lanes,
-                     info_.compute_units, gpu_.ordinal);
+    // Thread blocks wait for each other, so one that had to wait for a compute unit would hang them
+    // all.
+    if (launch.thread_blocks > info_.compute_units) {
+      throw BadInput("{} thread blocks cannot run together on the {} compute units of GPU {}",
+                     launch.thread_blocks, info_.compute_units, gpu_.ordinal);
     }
     const GpuScope scope(gpu_);
     driver_.launch(resident_.kernel, launch, stream);

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "backend/shared_memory.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::backend {
 namespace {

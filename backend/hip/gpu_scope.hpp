@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "backend/hip/driver.hpp"
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::backend {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::net {
 namespace {

@@ -13,7 +13,7 @@
 #include <memory>
 
 #include "backend/net/name_filter.hpp"
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::net {
 namespace {

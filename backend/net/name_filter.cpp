@@ -4,7 +4,7 @@
 #include <charconv>
 #include <sstream>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::net {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::net {
 namespace {

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::net {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace lockstep::net {
 

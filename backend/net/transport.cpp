@@ -1,6 +1,6 @@
 #include "backend/net/transport.hpp"
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::net {
 

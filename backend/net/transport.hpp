@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace lockstep::net {
 

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -12,13 +12,15 @@ namespace {
 /// A window counts as the one before it if it is shorter by at most one part in this many.
 constexpr std::uint64_t kWindowTolerance = 400;
 
-/// A job of fewer steps is too small to need that, and so short that lanes drifting apart show.
+/// A job of fewer steps is too small to need that, and so short that thread blocks drifting apart
+/// show.
 constexpr double kLeastRoundedSteps = 5000;
 
-/// Up to this many ranks, lanes whose blocks are noticeably uneven are not taken for one another.
+/// Up to this many ranks, thread blocks whose blocks are noticeably uneven are not taken for one
+/// another.
 constexpr int kMaxRaggedRanks = 32;
 
-/// One end of a wire, as its lane sees it.
+/// One end of a wire, as its thread block sees it.
 struct Socket {
   Rank peer;
   std::uint16_t channel;
@@ -51,7 +53,7 @@ bool is_ragged(const Loop& loop, int ranks, std::uint64_t tolerance) {
 
 class CircuitBuilder {
  public:
-  CircuitBuilder(const Job& job, const Options& options, Effort effort)
+  CircuitBuilder(const CallOnCluster& job, const Options& options, Effort effort)
       : job_(job),
         exact_(options.method == Method::exact),
         tolerance_(effort.steps < kLeastRoundedSteps ? kNoExtent.count : kWindowTolerance),
@@ -65,12 +67,12 @@ class CircuitBuilder {
     const auto plan = std::make_shared<const Plan>(job_.plan_of(rank));
     scratch_.occupancy = occupancy_of(job_.topology, *plan);
     const Loop* model = nullptr;
-    for (int lane = 0; lane < std::ssize(plan->lanes); ++lane) {
-      scratch_.lane = plan->lanes[lane];
-      const std::uint64_t fingerprint = read_lane(*plan, model);
+    for (int thread_block = 0; thread_block < std::ssize(plan->thread_blocks); ++thread_block) {
+      scratch_.thread_block = plan->thread_blocks[thread_block];
+      const std::uint64_t fingerprint = read_thread_block(*plan, model);
       const auto [known, is_new] = shape_with_.try_emplace(fingerprint, circuit_.shapes.size());
       if (is_new) circuit_.shapes.emplace_back(scratch_).plan = plan;
-      add_runner({rank, lane, known->second, static_cast<int>(circuit_.sockets.size())});
+      add_runner({rank, thread_block, known->second, static_cast<int>(circuit_.sockets.size())});
     }
     lay_wires(rank);
   }
@@ -104,14 +106,14 @@ class CircuitBuilder {
     WireEnd end;
   };
 
-  /// Finds the sockets of the lane in `scratch_`, and returns what identifies its shape.
-  std::uint64_t read_lane(const Plan& plan, const Loop*& model) {
+  /// Finds the sockets of the thread block in `scratch_`, and returns what identifies its shape.
+  std::uint64_t read_thread_block(const Plan& plan, const Loop*& model) {
     for (const Socket& socket : sockets_) latest_socket_[index(socket.peer)] = kNoSocket;
     sockets_.clear();
     earlier_socket_.clear();
     scratch_.socket_of.clear();
-    std::uint64_t hash = hash_of(scratch_.occupancy.lanes, scratch_.occupancy.messages);
-    for (const Loop& loop : plan.loops_of(scratch_.lane)) {
+    std::uint64_t hash = hash_of(scratch_.occupancy.thread_blocks, scratch_.occupancy.messages);
+    for (const Loop& loop : plan.loops_of(scratch_.thread_block)) {
       if (model == nullptr || !nearly_equal(loop, *model, tolerance_)) model = &loop;
       hash = hash_of(hash, loop.protocol, (model->end - model->begin).count, model->slice.count,
                      loop.slices);
@@ -210,13 +212,13 @@ class CircuitBuilder {
     circuit_.sockets[circuit_.runners[end.runner].first_socket + end.socket] = wire;
   }
 
-  const Job& job_;
+  const CallOnCluster& job_;
   bool exact_;
   std::uint64_t tolerance_;
   Circuit circuit_;
   std::unordered_map<std::uint64_t, int> shape_with_;
 
-  // The lane being read. Its sockets to one peer form a list, the latest first.
+  // The thread block being read. Its sockets to one peer form a list, the latest first.
   Shape scratch_{};
   std::vector<Socket> sockets_;
   std::vector<int> latest_socket_;   ///< [peer]
@@ -230,7 +232,7 @@ class CircuitBuilder {
 
 }  // namespace
 
-Circuit build_circuit(const Job& job, const Options& options, Effort effort) {
+Circuit build_circuit(const CallOnCluster& job, const Options& options, Effort effort) {
   CircuitBuilder builder(job, options, effort);
   const int ranks = job.topology.ranks();
   for (int rank = 0; rank < ranks; ++rank) {

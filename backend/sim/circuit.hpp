@@ -1,5 +1,5 @@
-// A job reduced to what its timing depends on: lanes, the wires between them, and the links that
-// the wires cross. Its size does not depend on the message's.
+// A job reduced to what its timing depends on: thread blocks, the wires between them, and the links
+// that the wires cross. Its size does not depend on the message's.
 #pragma once
 
 #include <vector>
@@ -10,13 +10,13 @@
 
 namespace lockstep::sim {
 
-/// A lane of some rank.
+/// A thread block of some rank.
 struct Runner {
   Rank rank;
-  int lane;
+  int thread_block;
   int shape;
   int first_socket;  ///< into Circuit::sockets
-  int copies = 1;    ///< the lanes that it stands for
+  int copies = 1;    ///< the thread blocks that it stands for
 };
 
 struct WireEnd {
@@ -24,7 +24,7 @@ struct WireEnd {
   int socket = kNoSocket;
 };
 
-/// A FIFO, or a lane's access to a peer's buffer, which has no receiver.
+/// A FIFO, or a thread block's access to a peer's buffer, which has no receiver.
 struct Wire {
   WireEnd sender;
   WireEnd receiver;
@@ -53,7 +53,8 @@ struct Circuit {
 };
 
 /// Takes one plan at a time, because all of a large job's plans would not fit in memory together.
-/// With Method::exact, every lane has a shape of its own. `effort` is the whole job's, roughly.
-Circuit build_circuit(const Job& job, const Options& options, Effort effort);
+/// With Method::exact, every thread block has a shape of its own. `effort` is the whole job's,
+/// roughly.
+Circuit build_circuit(const CallOnCluster& job, const Options& options, Effort effort);
 
 }  // namespace lockstep::sim

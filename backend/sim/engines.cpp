@@ -6,14 +6,14 @@
 
 #include "backend/sim/network.hpp"
 #include "model/cost/engines.hpp"
-#include "model/step_timing.hpp"
+#include "model/cost/step_timing.hpp"
 
 namespace lockstep::sim {
 namespace {
 
+using one_sided::Put;
 using one_sided::Round;
 using one_sided::Tally;
-using one_sided::Transfer;
 
 std::vector<std::vector<Round>> rounds_within_limits(const OneSidedJob& job) {
   std::vector<std::vector<Round>> all;
@@ -21,7 +21,7 @@ std::vector<std::vector<Round>> rounds_within_limits(const OneSidedJob& job) {
   std::uint64_t proxied = 0;
   for (int rank = 0; rank < job.topology.ranks(); ++rank) {
     for (const Round& round : all.emplace_back(job.rounds_of(Rank{rank}))) {
-      for (const Transfer& copy : round.copies) copies += pieces_in(copy.bytes, round.chunk);
+      for (const Put& copy : round.copies) copies += pieces_in(copy.bytes, round.chunk);
       proxied += round.proxied.size();
     }
     if (copies > kMaxCopies || proxied > kMaxProxiedTransfers) {
@@ -78,10 +78,10 @@ class RoundPlayer {
     std::vector<Round> rounds;
     GpuEngines* engines;
     std::size_t round = 0;
-    std::uint64_t wave = 0;            ///< the round's next
-    std::deque<Transfer> unsubmitted;  ///< of the current wave
+    std::uint64_t wave = 0;       ///< the round's next
+    std::deque<Put> unsubmitted;  ///< of the current wave
     std::size_t copying = 0;
-    std::map<Rank, std::deque<Transfer>> with_proxy;  ///< the front ones are on their way
+    std::map<Rank, std::deque<Put>> with_proxy;  ///< the front ones are on their way
     std::size_t unconfirmed = 0;
     std::map<Rank, std::uint64_t> unclaimed;  ///< signals that no wait has yet taken
     bool waiting = false;
@@ -123,7 +123,7 @@ class RoundPlayer {
     return latency(machine_, Protocol::simple, route_between(from, to));
   }
 
-  void send(Rank from, const Transfer& transfer, Time at_least, const Network::Callback& on_end) {
+  void send(Rank from, const Put& transfer, Time at_least, const Network::Callback& on_end) {
     const Route route = route_between(from, transfer.peer);
     const double bytes = link_bytes(machine_, Protocol::simple, route, transfer.bytes);
     std::vector<Use> uses;
@@ -185,9 +185,9 @@ class RoundPlayer {
 
   void signal(RankStream& stream) {
     const Round& round = stream.rounds[stream.round];
-    for (const Transfer& transfer : round.proxied) {
+    for (const Put& transfer : round.proxied) {
       ++stream.unconfirmed;
-      std::deque<Transfer>& queue = stream.with_proxy[transfer.peer];
+      std::deque<Put>& queue = stream.with_proxy[transfer.peer];
       queue.push_back(transfer);
       if (queue.size() == 1) forward(stream, queue);
     }
@@ -200,9 +200,9 @@ class RoundPlayer {
   }
 
   /// The proxy sends a peer's transfers one after another, and the peer confirms each.
-  void forward(RankStream& stream, std::deque<Transfer>& queue) {
+  void forward(RankStream& stream, std::deque<Put>& queue) {
     send(stream.rank, queue.front(), {}, [this, &stream, &queue] {
-      const Transfer sent = queue.front();
+      const Put sent = queue.front();
       queue.pop_front();
       if (!queue.empty()) forward(stream, queue);
       const Time way = latency_between(stream.rank, sent.peer);
@@ -239,8 +239,8 @@ class RoundPlayer {
 
   Result result() const {
     Result result{.time = to_nanosecond(end_),
-                  .lanes = streams_.size(),
-                  .lanes_played = streams_.size(),
+                  .thread_blocks = streams_.size(),
+                  .thread_blocks_played = streams_.size(),
                   .steps_played = transfers_};
     for (const auto& [resource, bytes] : loads_) result.loads.push_back({resource, bytes});
     result.links = utilisation(job_.cluster, rates_, result.loads, result.time);

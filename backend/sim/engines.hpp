@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/sim/simulator.hpp"
-#include "model/one_sided.hpp"
+#include "model/algorithms/one_sided.hpp"
 
 namespace lockstep::sim {
 
@@ -19,7 +19,8 @@ struct OneSidedJob {
   bool batched = true;     ///< if not, each copy is a batch of its own
 };
 
-/// Throws Failure if a wait never ends. The result's lanes are ranks, and its steps are copies.
+/// Throws Failure if a wait never ends. The result's thread blocks are ranks, and its steps are
+/// copies.
 Result simulate_rounds(const OneSidedJob& job, const Options& options = {});
 
 }  // namespace lockstep::sim

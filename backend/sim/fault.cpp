@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/words.hpp"
+#include "base/tokens.hpp"
 
 namespace lockstep::sim {
 namespace {

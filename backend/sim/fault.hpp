@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "model/blame.hpp"
-#include "model/cluster.hpp"
+#include "model/machine/cluster.hpp"
+#include "model/plan/blame.hpp"
 
 namespace lockstep::sim {
 

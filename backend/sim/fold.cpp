@@ -73,7 +73,7 @@ class Symmetry {
   void announce(int vertex) {
     if (vertex < first_wire_) {
       for (int socket = 0; const int wire : circuit_.sockets_of(circuit_.runners[vertex])) {
-        // A FIFO from a lane to itself has both of its ends here, in different sockets.
+        // A FIFO from a thread block to itself has both of its ends here, in different sockets.
         partition_.tell(first_wire_ + wire, socket++);
       }
     } else if (vertex < first_link_) {
@@ -160,7 +160,7 @@ void lighten(Circuit& circuit) {
 }  // namespace
 
 Circuit fold(Circuit whole, const ProgressFunction& progress) {
-  merge_strands(whole);
+  merge_components(whole);
   drop_shadowed_links(whole);
   whole = drop_idle_links(std::move(whole));
   const Symmetry symmetry(whole, progress);

@@ -1,5 +1,5 @@
-// Lanes that have the same shape, and the same kinds of neighbour over the same kinds of link, stay
-// in step for ever, so one can stand for all.
+// Thread blocks that have the same shape, and the same kinds of neighbour over the same kinds of
+// link, stay in step for ever, so one can stand for all.
 #pragma once
 
 #include "backend/sim/circuit.hpp"

@@ -4,13 +4,13 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 
 namespace lockstep::sim {
 namespace {
 
-/// [runner]: the first runner of its strand.
-std::vector<int> strands_of(const Circuit& circuit) {
+/// [runner]: the first runner of its component.
+std::vector<int> components_of(const Circuit& circuit) {
   std::vector<int> first(circuit.runners.size());
   std::iota(first.begin(), first.end(), 0);
   const auto find = [&](int runner) {
@@ -27,37 +27,37 @@ std::vector<int> strands_of(const Circuit& circuit) {
   return first;
 }
 
-/// [runner]: how many strands its own stands for, or 0 if an earlier one stands for it.
+/// [runner]: how many components its own stands for, or 0 if an earlier one stands for it.
 std::vector<int> copies_of(const Circuit& circuit) {
-  const std::vector<int> strand = strands_of(circuit);
+  const std::vector<int> component = components_of(circuit);
   const auto mark_of = [&](WireEnd end) -> std::uint64_t {
     if (end.runner < 0) return 0;
     return hash_of(circuit.runners[end.runner].rank, circuit.runners[end.runner].shape, end.socket);
   };
-  std::vector<std::uint64_t> marks(strand.size());
-  for (int runner = 0; runner < std::ssize(strand); ++runner)
-    marks[strand[runner]] += mark_of({runner});
+  std::vector<std::uint64_t> marks(component.size());
+  for (int runner = 0; runner < std::ssize(component); ++runner)
+    marks[component[runner]] += mark_of({runner});
   for (const Wire& wire : circuit.wires) {
     std::uint64_t route = 0;
     for (const Use use : circuit.route_of(wire)) route += scramble(use.link);
-    marks[strand[wire.sender.runner]] +=
+    marks[component[wire.sender.runner]] +=
         hash_of(mark_of(wire.sender), mark_of(wire.receiver), route);
   }
 
   std::unordered_map<std::uint64_t, int> first_marked;
-  std::vector<int> copies(strand.size());
-  for (int runner = 0; runner < std::ssize(strand); ++runner) {
-    if (strand[runner] == runner)
+  std::vector<int> copies(component.size());
+  for (int runner = 0; runner < std::ssize(component); ++runner) {
+    if (component[runner] == runner)
       ++copies[first_marked.try_emplace(marks[runner], runner).first->second];
   }
-  for (std::size_t runner = 0; runner < strand.size(); ++runner)
-    copies[runner] = copies[strand[runner]];
+  for (std::size_t runner = 0; runner < component.size(); ++runner)
+    copies[runner] = copies[component[runner]];
   return copies;
 }
 
 }  // namespace
 
-void merge_strands(Circuit& circuit) {
+void merge_components(Circuit& circuit) {
   const std::vector<int> copies = copies_of(circuit);
   std::vector<Runner> runners;
   std::vector<int> place_of(copies.size());

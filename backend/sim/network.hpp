@@ -5,7 +5,7 @@
 #include <mutex>
 #include <span>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace lockstep::sim {
 

@@ -3,14 +3,15 @@
 //
 // A vertex keeps the sum of a hash of each edge's label and far class. When a class splits, its
 // largest part keeps its number and only the others tell their neighbours (Hopcroft, 1971). So a
-// fault in a ring of n lanes costs n log n, though its effect spreads one lane at a time.
+// fault in a ring of n thread blocks costs n log n, though its effect spreads one thread block at a
+// time.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <vector>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 
 namespace lockstep::sim {
 

@@ -1,5 +1,5 @@
-// Plays a circuit's scripts, under the rule of model/step_timing.hpp, and returns when the last
-// lane ends. Both ways throw Failure if lanes are left waiting for each other.
+// Plays a circuit's scripts, under the rule of model/cost/step_timing.hpp, and returns when the
+// last thread block ends. Both ways throw Failure if thread blocks are left waiting for each other.
 #pragma once
 
 #include "backend/sim/pricing.hpp"

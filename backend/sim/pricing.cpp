@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -17,11 +17,11 @@ namespace {
 constexpr std::size_t kMaxPatternFlows = 512;
 constexpr Rate kUnlimited{std::numeric_limits<double>::infinity()};
 
-/// All that a lane sends at one socket.
+/// All that a thread block sends at one socket.
 struct Sending {
   int turn = -1;
   Bytes bytes;
-  Time work{};  ///< the least that its lane spends on them
+  Time work{};  ///< the least that its thread block spends on them
 };
 
 /// `step` is the largest at its socket, and stands for all of them.
@@ -34,7 +34,7 @@ Sending whole_of(Sending step, double total_bytes) {
 std::vector<Sending> sendings_of(const Script& script, std::span<const double> total_bytes) {
   std::vector<Sending> sendings(total_bytes.size());
   int turn = 0;
-  for (const Stretch& stretch : script.stretches) {
+  for (const StepRun& stretch : script.stretches) {
     bool any_new = false;
     for (const Touch& touch : script.touches_of(stretch)) {
       Sending& sending = sendings[touch.socket];

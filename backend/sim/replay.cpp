@@ -31,7 +31,7 @@ void check_fit(const Topology& topology, const Workload& workload) {
 }
 
 /// [operation]: the line that it is reported under.
-std::vector<int> reported_lines(const Workload& workload, const Appetites& appetites) {
+std::vector<int> reported_lines(const Workload& workload, const LinkDemands& demands) {
   std::vector<int> lines;
   std::set<int> with_calls;
   for (const Operation& operation : workload.operations) {
@@ -42,16 +42,16 @@ std::vector<int> reported_lines(const Workload& workload, const Appetites& appet
   std::map<std::pair<int, std::string_view>, int> first_line;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     lines[i] =
-        first_line.try_emplace({appetites.first_call[i], workload.operations[i].stream}, lines[i])
+        first_line.try_emplace({demands.first_call[i], workload.operations[i].stream}, lines[i])
             .first->second;
   }
   return lines;
 }
 
 /// Divides the watched rank's time between computation and the calls that nothing hides.
-void account(const Workload& workload, const Appetites& appetites, std::span<const Visit> visits,
+void account(const Workload& workload, const LinkDemands& demands, std::span<const Visit> visits,
              Replay& replay) {
-  const std::vector<int> line_of = reported_lines(workload, appetites);
+  const std::vector<int> line_of = reported_lines(workload, demands);
   std::map<int, LineReport> lines;
   std::vector<std::pair<Time, const Visit*>> edges;
   for (const Visit& visit : visits) {
@@ -59,11 +59,11 @@ void account(const Workload& workload, const Appetites& appetites, std::span<con
     edges.emplace_back(visit.ended, &visit);
     if (visit.call < 0) continue;
     const Operation& operation = workload.operations[visit.operation];
-    const Appetite& call = appetites.calls[visit.call];
+    const LinkDemand& call = demands.calls[visit.call];
     LineReport& line =
         lines.try_emplace(line_of[visit.operation], LineReport{&operation}).first->second;
     ++line.calls;
-    line.ranks = static_cast<int>(appetites.communicators[operation.group][0].size());
+    line.ranks = static_cast<int>(demands.communicators[operation.group][0].size());
     line.choice = call.choice;
     line.alone += call.alone.time;
     line.running += visit.ended - visit.started;
@@ -111,27 +111,27 @@ std::string bottleneck_of(const Replay& replay) {
 }
 
 std::vector<LinkUse> links_over_step(const Cluster& cluster, const Workload& workload,
-                                     const Appetites& appetites, const Options& options,
+                                     const LinkDemands& demands, const Options& options,
                                      Time step) {
-  std::vector<double> runs(appetites.calls.size());
+  std::vector<double> runs(demands.calls.size());
   for (std::size_t i = 0; i < workload.operations.size(); ++i) {
-    if (appetites.first_call[i] < 0) continue;
-    for (std::size_t j = 0; j < appetites.communicators[workload.operations[i].group].size(); ++j) {
-      ++runs[appetites.first_call[i] + j];
+    if (demands.first_call[i] < 0) continue;
+    for (std::size_t j = 0; j < demands.communicators[workload.operations[i].group].size(); ++j) {
+      ++runs[demands.first_call[i] + j];
     }
   }
-  std::vector<Load> loads(cluster.resources());
+  std::vector<LinkLoad> loads(cluster.resources());
   std::map<ResourceKind, Bytes> bytes;
   for (std::size_t call = 0; call < runs.size(); ++call) {
-    const Result& alone = appetites.calls[call].alone;
-    for (const Load load : alone.loads) {
-      Load& total = loads[index(load.resource)];
+    const Result& alone = demands.calls[call].alone;
+    for (const LinkLoad load : alone.loads) {
+      LinkLoad& total = loads[index(load.resource)];
       total = {load.resource, total.bytes + load.bytes * runs[call]};
     }
     for (const LinkUse& use : alone.links)
       bytes[use.kind] += use.bytes * static_cast<std::uint64_t>(runs[call]);
   }
-  std::erase_if(loads, [](Load load) { return load.bytes == 0; });
+  std::erase_if(loads, [](LinkLoad load) { return load.bytes == 0; });
   std::vector<LinkUse> links =
       utilisation(cluster, capacities(cluster, options.faults), loads, step);
   for (LinkUse& use : links) use.bytes = bytes[use.kind];
@@ -146,24 +146,24 @@ Replay replay(const Topology& topology, const Workload& workload, const Planner&
   const std::vector<Time> starts = delays(topology.ranks(), options.faults);
   refuse_dead_ranks(topology, starts);
   const Cluster cluster(topology.machine(), topology.nodes());
-  const Appetites appetites = appetites_of(cluster, topology, workload, planner, options);
+  const LinkDemands demands = link_demands_of(cluster, topology, workload, planner, options);
 
   Replay result;
-  Timeline timeline = play_streams(workload, appetites, starts, result.last_rank, options);
+  Timeline timeline = play_streams(workload, demands, starts, result.last_rank, options);
   for (Time& end : timeline.ends) end = to_nanosecond(end);
   const auto last = std::ranges::max_element(timeline.ends);
   result.step = *last;
   result.last_rank = Rank{static_cast<int>(last - timeline.ends.begin())};
   if (result.last_rank != Rank{0}) {
     timeline =
-        play_streams(workload, appetites, starts, result.last_rank, {.progress = options.progress});
+        play_streams(workload, demands, starts, result.last_rank, {.progress = options.progress});
   }
   for (Visit& visit : timeline.visits) {
     for (Time* time : {&visit.arrived, &visit.started, &visit.ended}) *time = to_nanosecond(*time);
   }
-  account(workload, appetites, timeline.visits, result);
+  account(workload, demands, timeline.visits, result);
   result.bottleneck = bottleneck_of(result);
-  result.links = links_over_step(cluster, workload, appetites, options, result.step);
+  result.links = links_over_step(cluster, workload, demands, options, result.step);
   return result;
 }
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "backend/sim/simulator.hpp"
-#include "model/workload.hpp"
+#include "model/workload/workload.hpp"
 
 namespace lockstep::sim {
 

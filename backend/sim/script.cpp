@@ -11,10 +11,11 @@ namespace {
 template <typename Visit>
 void for_each_touch(const Machine& machine, const Shape& shape, const Cursor& at, Visit visit) {
   const Plan& plan = *shape.plan;
-  const std::uint32_t lane_start = plan.instructions_of(plan.loops_of(shape.lane)[0])[0].first_port;
+  const std::uint32_t thread_block_start =
+      plan.instructions_of(plan.loops_of(shape.thread_block)[0])[0].first_port;
   const Instruction& instruction = at.instruction();
   for (int port = 0; port < instruction.ports(); ++port) {
-    const int socket = shape.socket_of[instruction.first_port - lane_start + port];
+    const int socket = shape.socket_of[instruction.first_port - thread_block_start + port];
     if (socket == kNoSocket) continue;
     const Touch::Kind kind = at.port(port).kind != PortKind::fifo ? Touch::Kind::access
                              : instruction.is_source(port)        ? Touch::Kind::take
@@ -45,7 +46,7 @@ std::uint32_t Cut::repeats_kept(const Instruction& instruction) const {
 
 Script script_of(const Topology& topology, const Shape& shape, const Cut& cut) {
   Program program = shape.plan->program(topology);
-  program.lanes = &shape.lane;
+  program.thread_blocks = &shape.thread_block;
   std::vector<Instruction> shortened;
   if (cut.kept.repeats < cut.whole.repeats) {
     shortened = shape.plan->instructions;
@@ -62,7 +63,7 @@ Script script_of(const Topology& topology, const Shape& shape, const Cut& cut) {
     touches.clear();
     for_each_touch(topology.machine(), shape, at, [&](Touch touch) { touches.push_back(touch); });
     const StepWork step = step_work(topology, at, shape.plan->rank);
-    const Time work = lane_time(topology.machine().performance, step, shape.occupancy);
+    const Time work = thread_block_time(topology.machine().performance, step, shape.occupancy);
     const Time head = head_time(topology.machine().performance, step, shape.occupancy);
     if (script.steps > 0 && script.stretches.back().work == work &&
         script.stretches.back().head == head &&
@@ -80,7 +81,7 @@ Script script_of(const Topology& topology, const Shape& shape, const Cut& cut) {
 /// A loop's first pass stands for all but its last.
 std::vector<double> socket_bytes(const Topology& topology, const Shape& shape) {
   Program program = shape.plan->program(topology);
-  program.lanes = &shape.lane;
+  program.thread_blocks = &shape.thread_block;
   std::vector<double> bytes(shape.sockets);
   for (Cursor at(program, 0); !at.done(); at.advance()) {
     const std::uint64_t last = at.loop().passes() - 1;
@@ -93,9 +94,9 @@ std::vector<double> socket_bytes(const Topology& topology, const Shape& shape) {
   return bytes;
 }
 
-Effort effort_of(const Plan& plan, const Lane& lane, const Cut& cut) {
+Effort effort_of(const Plan& plan, const ThreadBlock& thread_block, const Cut& cut) {
   Effort effort;
-  for (const Loop& loop : plan.loops_of(lane)) {
+  for (const Loop& loop : plan.loops_of(thread_block)) {
     const auto slices =
         static_cast<double>((loop.passes() - cut.passes_dropped(loop)) * loop.slices);
     for (const Instruction& instruction : plan.instructions_of(loop)) {

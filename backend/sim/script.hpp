@@ -1,22 +1,23 @@
-// What a lane does, apart from whom it does it with. Lanes of one *shape* take the same steps, so
-// the cursor is walked once for all of them, into a *script*.
+// What a thread block does, apart from whom it does it with. Thread blocks of one *shape* take the
+// same steps, so the cursor is walked once for all of them, into a *script*.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "model/step_timing.hpp"
+#include "model/cost/step_timing.hpp"
 
 namespace lockstep::sim {
 
-/// A lane's *sockets* are its FIFO ends and the peers' buffers that it uses, in order of first use.
+/// A thread block's *sockets* are its FIFO ends and the peers' buffers that it uses, in order of
+/// first use.
 inline constexpr int kNoSocket = -1;
 
 struct Shape {
-  std::shared_ptr<const Plan> plan;  ///< of the first lane that had the shape
-  Lane lane;
+  std::shared_ptr<const Plan> plan;  ///< of the first thread block that had the shape
+  ThreadBlock thread_block;
   Occupancy occupancy;
-  std::vector<int> socket_of;  ///< for each of the lane's ports, in the plan's order
+  std::vector<int> socket_of;  ///< for each of the thread block's ports, in the plan's order
   int sockets;
 };
 
@@ -47,20 +48,20 @@ struct Touch {
 };
 
 /// Some equal steps in a row.
-struct Stretch {
+struct StepRun {
   std::uint64_t steps;
-  Time work;  ///< of each step: see lane_time
+  Time work;  ///< of each step: see thread_block_time
   Time head;  ///< see head_time
   std::uint32_t first_touch;
   std::uint32_t touches;
 };
 
 struct Script {
-  std::vector<Stretch> stretches;
+  std::vector<StepRun> stretches;
   std::vector<Touch> touches;
   std::uint64_t steps = 0;
 
-  std::span<const Touch> touches_of(const Stretch& stretch) const {
+  std::span<const Touch> touches_of(const StepRun& stretch) const {
     return std::span(touches).subspan(stretch.first_touch, stretch.touches);
   }
 };
@@ -76,6 +77,6 @@ struct Effort {
   double flows = 0;
 };
 
-Effort effort_of(const Plan& plan, const Lane& lane, const Cut& cut = {});
+Effort effort_of(const Plan& plan, const ThreadBlock& thread_block, const Cut& cut = {});
 
 }  // namespace lockstep::sim

@@ -9,7 +9,7 @@
 #include "backend/sim/engines.hpp"
 #include "backend/sim/fold.hpp"
 #include "backend/sim/timing.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -20,7 +20,7 @@ struct JobSize {
 };
 
 /// Judges the job by the smaller of two ranks' plans, since one of them may be a root's.
-JobSize size_up(const Job& job) {
+JobSize size_up(const CallOnCluster& job) {
   const int ranks = job.topology.ranks();
   std::vector<JobSize> samples;
   for (const Rank rank : {Rank{0}, Rank{ranks - 1}}) {
@@ -28,8 +28,8 @@ JobSize size_up(const Job& job) {
     std::set<FifoId> fifos;
     for (const FifoUse& use : fifo_uses(plan)) fifos.insert(use.fifo);
     Effort all;
-    for (const Lane& lane : plan.lanes) {
-      const Effort each = effort_of(plan, lane);
+    for (const ThreadBlock& thread_block : plan.thread_blocks) {
+      const Effort each = effort_of(plan, thread_block);
       all = {all.steps + each.steps * ranks, all.flows + each.flows * ranks};
     }
     samples.push_back({static_cast<double>(fifos.size()) * ranks / 2, all});
@@ -57,7 +57,7 @@ void refuse_past_limits(JobSize size, Method method) {
   }
 }
 
-void refuse_dead_links(const Job& job, const Circuit& circuit) {
+void refuse_dead_links(const CallOnCluster& job, const Circuit& circuit) {
   for (const Wire& wire : circuit.wires) {
     for (const Use use : circuit.route_of(wire)) {
       if (circuit.capacities[use.link] != Rate{}) continue;
@@ -67,12 +67,12 @@ void refuse_dead_links(const Job& job, const Circuit& circuit) {
   }
 }
 
-struct Traffic {
-  std::vector<Load> loads;
+struct LinkTotals {
+  std::vector<LinkLoad> loads;
   std::array<double, every<ResourceKind>().size()> bytes{};
 };
 
-Traffic traffic_of(const Job& job, const Circuit& circuit) {
+LinkTotals traffic_of(const CallOnCluster& job, const Circuit& circuit) {
   std::vector<std::vector<double>> sent;
   sent.reserve(circuit.shapes.size());
   for (const Shape& shape : circuit.shapes) sent.push_back(socket_bytes(job.topology, shape));
@@ -81,7 +81,7 @@ Traffic traffic_of(const Job& job, const Circuit& circuit) {
     kind_bit[link] = 1U << static_cast<unsigned>(job.cluster.kind(Resource{link}));
   }
 
-  Traffic traffic;
+  LinkTotals traffic;
   std::vector<double> load(circuit.capacities.size());
   for (const Wire& wire : circuit.wires) {
     const double bytes = sent[circuit.runners[wire.sender.runner].shape][wire.sender.socket];
@@ -98,7 +98,7 @@ Traffic traffic_of(const Job& job, const Circuit& circuit) {
   return traffic;
 }
 
-Time link_bound(std::span<const Load> loads, std::span<const Rate> capacities) {
+Time link_bound(std::span<const LinkLoad> loads, std::span<const Rate> capacities) {
   double seconds = 0;
   for (const auto [resource, bytes] : loads) {
     seconds = std::max(seconds, bytes / capacities[index(resource)].bytes_per_s);
@@ -108,7 +108,7 @@ Time link_bound(std::span<const Load> loads, std::span<const Rate> capacities) {
 
 }  // namespace
 
-Result simulate(const Job& job, const Options& options) {
+Result simulate(const CallOnCluster& job, const Options& options) {
   if (one_sided::uses_engines(job.plan_of(Rank{0}))) {
     const auto rounds = [&](Rank rank) {
       return one_sided::rounds_of(job.topology, job.plan_of(rank));
@@ -120,13 +120,13 @@ Result simulate(const Job& job, const Options& options) {
   refuse_dead_ranks(job.topology, delays(job.topology.ranks(), options.faults));
   Circuit circuit = build_circuit(job, options, size.effort);
   refuse_dead_links(job, circuit);
-  Traffic traffic = traffic_of(job, circuit);
+  LinkTotals traffic = traffic_of(job, circuit);
   const std::vector<Rate> rates = circuit.capacities;
 
-  Result result{.lanes = circuit.runners.size()};
+  Result result{.thread_blocks = circuit.runners.size()};
   circuit = options.method == Method::exact ? drop_idle_links(std::move(circuit))
                                             : fold(std::move(circuit), options.progress);
-  result.lanes_played = circuit.runners.size();
+  result.thread_blocks_played = circuit.runners.size();
   time_circuit(job.topology, circuit, options, result);
   // Fixed rates and straight lines can miss contention that sets in late.
   if (result.method != Method::exact) {
@@ -159,7 +159,7 @@ Result simulate(const Topology& topology, Collective collective, Bytes size, Dat
 }
 
 std::vector<LinkUse> utilisation(const Cluster& cluster, std::span<const Rate> capacities,
-                                 std::span<const Load> loads, Time time) {
+                                 std::span<const LinkLoad> loads, Time time) {
   std::map<ResourceKind, std::pair<LinkUse, Resource>> kinds;
   for (const auto [resource, bytes] : loads) {
     const double busy = bytes / capacities[index(resource)].bytes_per_s / (time.count() * 1e-6);

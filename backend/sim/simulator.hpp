@@ -7,8 +7,8 @@
 
 #include "backend/sim/fault.hpp"
 #include "backend/sim/trace.hpp"
-#include "model/call.hpp"
-#include "model/plan.hpp"
+#include "model/plan/call.hpp"
+#include "model/plan/plan.hpp"
 
 namespace lockstep::sim {
 
@@ -20,17 +20,18 @@ inline constexpr std::uint64_t kMaxExactSteps = 20'000'000;
 using ProgressFunction = std::function<void(std::string_view stage, double fraction)>;
 
 enum class Method : std::uint8_t {
-  exact,   ///< every step of every lane is a SimGrid flow
-  folded,  ///< one of each set of like lanes is, and steady state is skipped
-  priced,  ///< SimGrid prices each pattern of contention once, and lanes carry the times forward
+  exact,   ///< every step of every thread block is a SimGrid flow
+  folded,  ///< one of each set of like thread blocks is, and steady state is skipped
+  priced,  ///< SimGrid prices each pattern of contention once, and thread blocks carry the times
+           ///< forward
 };
 
 struct Options {
-  /// `folded` gives way to `priced` when too few lanes are alike.
+  /// `folded` gives way to `priced` when too few thread blocks are alike.
   Method method = Method::folded;
   std::vector<Fault> faults;
   ProgressFunction progress;
-  Trace* trace = nullptr;  ///< receives the steps of one of each set of like lanes
+  Trace* trace = nullptr;  ///< receives the steps of one of each set of like thread blocks
 };
 
 /// The traffic on one kind of link. Utilisation is the share of the call's time that a link is
@@ -44,7 +45,7 @@ struct LinkUse {
   std::string busiest;
 };
 
-struct Load {
+struct LinkLoad {
   Resource resource;
   double bytes;  ///< the protocol's losses included
 };
@@ -52,15 +53,15 @@ struct Load {
 struct Result {
   Time time{};  ///< from the call until the last rank is done
   Method method = Method::exact;
-  std::vector<LinkUse> links;  ///< the kinds that carry traffic, the busiest first
-  std::vector<Load> loads;     ///< every resource that does
-  std::size_t lanes = 0;
-  std::size_t lanes_played = 0;
+  std::vector<LinkUse> links;   ///< the kinds that carry traffic, the busiest first
+  std::vector<LinkLoad> loads;  ///< every resource that does
+  std::size_t thread_blocks = 0;
+  std::size_t thread_blocks_played = 0;
   std::uint64_t steps_played = 0;
 };
 
 /// A call on some of a cluster's GPUs.
-struct Job {
+struct CallOnCluster {
   const Cluster& cluster;
   const Topology& topology;
   /// Asked once or twice for each rank. Few of the plans are kept.
@@ -71,7 +72,7 @@ struct Job {
 
 /// Throws Failure with the diagnosis if the job stalls, and BadInput for a fault that names
 /// something absent or a job past the limits.
-Result simulate(const Job& job, const Options& options = {});
+Result simulate(const CallOnCluster& job, const Options& options = {});
 
 /// A job that has the cluster to itself.
 Result simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
@@ -83,7 +84,7 @@ Result simulate(const Topology& topology, Collective collective, Bytes size, Dat
 
 /// How busy `loads` keep each kind of link over `time`, the busiest first. Leaves `bytes` at 0.
 std::vector<LinkUse> utilisation(const Cluster& cluster, std::span<const Rate> capacities,
-                                 std::span<const Load> loads, Time time);
+                                 std::span<const LinkLoad> loads, Time time);
 
 }  // namespace lockstep::sim
 

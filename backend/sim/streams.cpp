@@ -9,17 +9,17 @@ namespace {
 
 class StreamPlayer {
  public:
-  StreamPlayer(const Workload& workload, const Appetites& appetites, int ranks, Rank watched,
+  StreamPlayer(const Workload& workload, const LinkDemands& demands, int ranks, Rank watched,
                const Options& options)
       : workload_(workload),
-        appetites_(appetites),
+        demands_(demands),
         watched_(watched),
         options_(options),
         timeline_{.ends = std::vector<Time>(ranks)},
-        network_(appetites.capacities) {
+        network_(demands.capacities) {
     queue_operations();
     positions_.resize(queues_.size() * ranks);
-    for (const auto& communicators : appetites.communicators) {
+    for (const auto& communicators : demands.communicators) {
       std::vector<int>& own = communicator_of_.emplace_back(ranks, -1);
       for (int i = 0; i < std::ssize(communicators); ++i) {
         for (const Rank rank : communicators[i]) own[index(rank)] = i;
@@ -111,9 +111,9 @@ class StreamPlayer {
     }
     const int which = communicator(operation, rank);
     Meeting& meeting = meetings_[{operation, which}];
-    if (++meeting.arrived < appetites_.communicators[what.group][which].size()) return;
+    if (++meeting.arrived < demands_.communicators[what.group][which].size()) return;
 
-    const Appetite& call = appetites_.calls[appetites_.first_call[operation] + which];
+    const LinkDemand& call = demands_.calls[demands_.first_call[operation] + which];
     const auto flow_ends = [this, operation, which] { end_flow(operation, which); };
     meeting.started = network_.now();
     meeting.flows = 1 + static_cast<int>(call.contested.size());
@@ -127,7 +127,7 @@ class StreamPlayer {
     if (--meeting->second.flows > 0) return;
     const Time started = meeting->second.started;
     meetings_.erase(meeting);
-    for (const Rank rank : appetites_.communicators[workload_.operations[operation].group][which]) {
+    for (const Rank rank : demands_.communicators[workload_.operations[operation].group][which]) {
       leave(operation, rank, started);
     }
   }
@@ -138,7 +138,7 @@ class StreamPlayer {
     const Time now = network_.now();
     if (rank == watched_) {
       const int call =
-          what.collective ? appetites_.first_call[operation] + communicator(operation, rank) : -1;
+          what.collective ? demands_.first_call[operation] + communicator(operation, rank) : -1;
       timeline_.visits.push_back({operation, call, at.arrived, started, now});
     }
     if (options_.trace != nullptr && !options_.trace->full() && now > started) {
@@ -161,7 +161,7 @@ class StreamPlayer {
   }
 
   const Workload& workload_;
-  const Appetites& appetites_;
+  const LinkDemands& demands_;
   Rank watched_;
   const Options& options_;
   std::vector<Order> orders_;                      ///< [operation]
@@ -176,9 +176,9 @@ class StreamPlayer {
 
 }  // namespace
 
-Timeline play_streams(const Workload& workload, const Appetites& appetites,
+Timeline play_streams(const Workload& workload, const LinkDemands& demands,
                       std::span<const Time> starts, Rank watched, const Options& options) {
-  return StreamPlayer(workload, appetites, static_cast<int>(starts.size()), watched, options)
+  return StreamPlayer(workload, demands, static_cast<int>(starts.size()), watched, options)
       .play(starts);
 }
 

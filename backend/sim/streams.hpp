@@ -2,14 +2,14 @@
 // communicator's ranks have reached it, and ends for all of them together.
 #pragma once
 
-#include "backend/sim/appetite.hpp"
+#include "backend/sim/link_demand.hpp"
 
 namespace lockstep::sim {
 
 /// One operation on one rank.
 struct Visit {
   int operation;
-  int call;  ///< into Appetites::calls; -1 for computation
+  int call;  ///< into LinkDemands::calls; -1 for computation
   Time arrived;
   Time started;
   Time ended;
@@ -21,7 +21,7 @@ struct Timeline {
 };
 
 /// `starts[rank]` is when that rank begins.
-Timeline play_streams(const Workload& workload, const Appetites& appetites,
+Timeline play_streams(const Workload& workload, const LinkDemands& demands,
                       std::span<const Time> starts, Rank watched, const Options& options);
 
 }  // namespace lockstep::sim

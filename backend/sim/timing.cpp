@@ -22,7 +22,7 @@ constexpr Time kNegligible{20e3};  ///< a whole job that costs less is not cut a
 constexpr double kSettled = 0.002;
 
 /// One way in which a job is long.
-struct Axis {
+struct Dimension {
   std::uint64_t whole;
   std::uint64_t first;  ///< the shortest cut: a multiple of any period that the steady state has
 
@@ -82,14 +82,14 @@ class Timer {
 
   void measure_axes() {
     for (const Shape& shape : circuit_.shapes) {
-      for (const Loop& loop : shape.plan->loops_of(shape.lane)) {
+      for (const Loop& loop : shape.plan->loops_of(shape.thread_block)) {
         passes_.whole = std::max(passes_.whole, loop.passes());
         for (const Instruction& instruction : shape.plan->instructions_of(loop)) {
           repeats_.whole = std::max<std::uint64_t>(repeats_.whole, instruction.repeat);
         }
       }
     }
-    // A lane needs to go round its FIFOs twice before back-pressure shows.
+    // A thread block needs to go round its FIFOs twice before back-pressure shows.
     constexpr double kLeastSteps = 16;
     const double per_pass =
         effort(whole()).steps / static_cast<double>(passes_.whole * circuit_.runners.size());
@@ -104,7 +104,7 @@ class Timer {
     Effort total;
     for (std::size_t i = 0; i < users_.size(); ++i) {
       const Shape& shape = circuit_.shapes[i];
-      const Effort each = effort_of(*shape.plan, shape.lane, {whole(), kept});
+      const Effort each = effort_of(*shape.plan, shape.thread_block, {whole(), kept});
       total = {total.steps + each.steps * users_[i], total.flows + each.flows * users_[i]};
     }
     return total;
@@ -136,7 +136,7 @@ class Timer {
   }
 
   /// The time of the whole axis, from `time_at` shorter lengths, each of which plays `span_at`.
-  Time extend(Axis axis, const std::function<Span(std::uint64_t)>& span_at,
+  Time extend(Dimension axis, const std::function<Span(std::uint64_t)>& span_at,
               const std::function<Time(std::uint64_t)>& time_at) const {
     const auto affordable = [&](std::uint64_t length) { return cost(span_at(length)) <= budget(); };
     if (axis.least() == axis.whole || (axis.too_short() && affordable(axis.whole))) {
@@ -163,8 +163,8 @@ class Timer {
   const Circuit& circuit_;
   const Options& options_;
   std::vector<int> users_;  ///< [shape]: its runners
-  Axis passes_{1, 1};
-  Axis repeats_{1, 1};
+  Dimension passes_{1, 1};
+  Dimension repeats_{1, 1};
   Method method_ = Method::folded;
   std::vector<Price> prices_;
   std::uint64_t steps_played_ = 0;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace lockstep::sim {
 
@@ -13,7 +13,7 @@ struct Trace {
 
   struct Span {
     std::string group;  ///< of tracks: a rank
-    std::string track;  ///< a lane or a stream
+    std::string track;  ///< a thread block or a stream
     std::string name;
     Time begin;
     Time end;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace lockstep::benchmarks {
 

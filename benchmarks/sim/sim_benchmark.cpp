@@ -9,9 +9,9 @@
 
 #include "backend/sim/simulator.hpp"
 #include "benchmarks/sim/bare_ring.hpp"
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
-#include "tuner/select.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
+#include "tuner/select/select.hpp"
 
 namespace lockstep::benchmarks {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 struct Figures {
   Time simulated;
   sim::Method method = sim::Method::exact;
-  double lanes_played = 0;
+  double thread_blocks_played = 0;
   double steps_played = 0;
   double seconds = 0;
   double peak_mib = 0;
@@ -72,7 +72,7 @@ Figures simulate(const Case& job) {
   if (job.fault != nullptr) options.faults = {sim::parse_fault(job.fault)};
   const sim::Result result =
       sim::simulate(topology, job.collective, job.size, call.type, choice, options);
-  return {result.time, result.method, static_cast<double>(result.lanes_played),
+  return {result.time, result.method, static_cast<double>(result.thread_blocks_played),
           static_cast<double>(result.steps_played)};
 }
 
@@ -114,7 +114,7 @@ void add(const std::string& name, const std::function<Figures()>& measure) {
       state.counters = {{"times_faster", bare().seconds / figures.seconds},
                         {"peak_MiB", figures.peak_mib},
                         {"simulated_ms", figures.simulated.count() / 1e3},
-                        {"lanes_played", figures.lanes_played},
+                        {"lanes_played", figures.thread_blocks_played},
                         {"steps_played", figures.steps_played}};
     }
   };

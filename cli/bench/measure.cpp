@@ -1,7 +1,7 @@
 #include "cli/bench/measure.hpp"
 
 #include "cli/bench/puts.hpp"
-#include "model/one_sided.hpp"
+#include "model/algorithms/one_sided.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -59,7 +59,7 @@ class Bench {
                   .choice = choice_of(trial),
                   .device = runtime::Name(self_.device().info().name)};
     const Time time = time_calls(make_call, iterations_for(size));
-    const check::Verdict verdict = self_.checked(make_call, trial);
+    const check::TrialResult verdict = self_.checked(make_call, trial);
     if (verdict.wrong > 0) fmt::print(stderr, "rank {}: {}\n", mesh_.rank(), verdict.first);
     const runtime::Packet mine = runtime::pack(RankResult{time, verdict.wrong});
     for (const runtime::Packet& packet : mesh_.all_gather("collecting times", mine)) {

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "backend/hip/gpu_device.hpp"
-#include "model/hash.hpp"
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
+#include "base/hash.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
 #include "runtime/abi/handle.hpp"
 
 namespace lockstep::cli {
@@ -88,7 +88,7 @@ void Participant::close() {
   library_.check(library_.destroy(std::exchange(comm_, nullptr)));
 }
 
-check::Trial Participant::trial(const Call& call, check::Placement placement,
+check::Trial Participant::trial(const Call& call, check::BufferPlacement placement,
                                 std::uint64_t salt) const {
   return {{call, mesh_.ranks(), mesh_.rank(), hash_of(seed_, salt), fp8_fnuz_}, placement};
 }
@@ -125,7 +125,7 @@ void Participant::finish_calls() {
   library_.check(error);
 }
 
-check::Verdict Participant::checked(const MakeCall& make_call, const check::Trial& trial) {
+check::TrialResult Participant::checked(const MakeCall& make_call, const check::Trial& trial) {
   const Bytes size = trial.image_bytes();
   const bool staged = device_->info().is_gpu();
   if (staged) staging_.resize(size.count);

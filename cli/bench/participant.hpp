@@ -45,7 +45,7 @@ class Participant {
   int nodes() const { return static_cast<int>(ranks_by_host().size()); }
 
   /// Its data is new in each run of the program, and differs with `salt`.
-  check::Trial trial(const Call& call, check::Placement placement, std::uint64_t salt) const;
+  check::Trial trial(const Call& call, check::BufferPlacement placement, std::uint64_t salt) const;
   client::LibraryCall call_of(const check::Trial& trial) const;
   /// Lockstep's choice. Throws BadInput if what is forced cannot run the call.
   Choice choice_of(Call call) const;
@@ -55,7 +55,7 @@ class Participant {
   /// Waits for the stream, and throws the communicator's error if it has one.
   void finish_calls();
   /// Makes one call on fresh inputs and a poisoned output. The verdict is this rank's.
-  check::Verdict checked(const MakeCall& make_call, const check::Trial& trial);
+  check::TrialResult checked(const MakeCall& make_call, const check::Trial& trial);
 
   template <typename T>
   T from_first_rank(const T& value) {

@@ -9,7 +9,7 @@
 
 #include "backend/hip/gpu_device.hpp"
 #include "cli/command.hpp"
-#include "runtime/job.hpp"
+#include "runtime/discovery/job.hpp"
 
 namespace lockstep::cli {
 namespace {

@@ -39,7 +39,7 @@ class Ranks {
   void run_in_child(const Sweep& sweep, const TimingSink& sink) const;
 
   std::optional<int> count_;
-  std::optional<runtime::Launch> launch_;
+  std::optional<runtime::LauncherInfo> launch_;
   int round_ = 0;
 };
 

@@ -13,7 +13,7 @@
 
 #include "cli/simulating/progress.hpp"
 #include "runtime/bootstrap/launcher.hpp"
-#include "runtime/job.hpp"
+#include "runtime/discovery/job.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -86,11 +86,13 @@ class Worker {
 
 }  // namespace
 
-bool Farm::leads() { return runtime::find_launch().value_or(runtime::Launch{}).rank == Rank{0}; }
+bool Farm::leads() {
+  return runtime::find_launch().value_or(runtime::LauncherInfo{}).rank == Rank{0};
+}
 
 void Farm::run(const tuner::Settings& settings) const {
   constexpr std::string_view kTag = "sweep";
-  const runtime::Launch launch = runtime::find_launch().value_or(runtime::Launch{});
+  const runtime::LauncherInfo launch = runtime::find_launch().value_or(runtime::LauncherInfo{});
   const std::size_t hosts = launch.ranks;
   const std::size_t own = index(launch.rank);
   std::deque<Worker> workers;
@@ -101,7 +103,7 @@ void Farm::run(const tuner::Settings& settings) const {
       hosts > 1 ? runtime::join_launch(launch, runtime::mesh_options(settings)) : nullptr;
 
   // A task may outlast any time-out. A process that dies is noticed all the same.
-  const runtime::Patience unlimited{std::chrono::years(1)};
+  const runtime::WaitLimit unlimited{std::chrono::years(1)};
 
   for (std::size_t task = own; task < tasks; task += own == 0 ? 1 : hosts) {
     const auto wait = [&] { own == 0 ? waiting(task) : stop_if_interrupted(); };

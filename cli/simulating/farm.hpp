@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "tuner/settings.hpp"
+#include "tuner/settings/settings.hpp"
 
 namespace lockstep::cli {
 

@@ -1,11 +1,11 @@
 #include <memory>
 
+#include "base/files.hpp"
+#include "base/plural.hpp"
+#include "base/tokens.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/simulating/progress.hpp"
 #include "cli/simulating/sim_options.hpp"
-#include "model/files.hpp"
-#include "model/plural.hpp"
-#include "model/words.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -77,14 +77,14 @@ std::string in_ms(Time time) { return fmt::format("{:.3f} ms", time.count() / 1e
 
 void save_replay_report(const ReplayFlags& flags, const std::string& job, const Workload& workload,
                         const sim::Replay& replay) {
-  tuner::Report report("Simulated step of " + flags.workload, job);
+  report::Report report("Simulated step of " + flags.workload, job);
   report.figures({{"Step", in_ms(replay.step)},
                   {"Computation", in_ms(replay.computation)},
                   {"Communication", in_ms(replay.communication)},
                   {"Exposed communication", in_ms(replay.exposed)}});
   report.paragraph("Bottleneck: " + replay.bottleneck);
   report.notes("Assumptions", workload.notes);
-  std::vector<tuner::Share> exposed;
+  std::vector<report::Share> exposed;
   exposed.reserve(replay.lines.size());
   for (const sim::LineReport& line : replay.lines) {
     exposed.push_back({fmt::format("line {}: {} {}", line.operation->line,

@@ -5,11 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "backend/sim/network.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "base/plural.hpp"
 #include "cli/command.hpp"
-#include "model/files.hpp"
-#include "model/hash.hpp"
-#include "model/planner.hpp"
-#include "model/plural.hpp"
+#include "model/algorithms/planner.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -31,7 +31,7 @@ void SimOptions::add_to(CLI::App& app) {
   choice.add_to(app);
   add_format_option(app, format);
   app.add_flag("--exact", exact,
-               "Play every step of every lane: slow, and the oracle for the rest");
+               "Play every step of every thread block: slow, and the oracle for the rest");
   app.add_option("--fault", faults, fmt::format("May be repeated. One of {}", sim::kFaultForms))
       ->allow_extra_args(false)
       ->type_name("FAULT");
@@ -94,9 +94,9 @@ std::string traffic_summary(std::span<const sim::LinkUse> links) {
   return kinds.empty() ? "no traffic" : fmt::format("{}", fmt::join(kinds, "; "));
 }
 
-void add_utilisation(tuner::Report& report, std::string_view title,
+void add_utilisation(report::Report& report, std::string_view title,
                      std::span<const sim::LinkUse> links) {
-  std::vector<tuner::Share> shares;
+  std::vector<report::Share> shares;
   for (const sim::LinkUse& use : links) {
     shares.push_back({fmt::format("{}, busiest", use.kind), use.peak_utilisation, use.busiest});
     shares.push_back(

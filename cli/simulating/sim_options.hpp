@@ -7,7 +7,7 @@
 #include "backend/sim/replay.hpp"
 #include "cli/choice_options.hpp"
 #include "cli/output.hpp"
-#include "tuner/report/report.hpp"
+#include "report/report.hpp"
 
 namespace lockstep::cli {
 
@@ -41,7 +41,7 @@ sim::Planned plan_selected(const tuner::Selector& selector,
 /// "gpu_link 1.75 GiB (at most 96% busy: node 0 xGMI 0>1); nic ..."
 std::string traffic_summary(std::span<const sim::LinkUse> links);
 
-void add_utilisation(tuner::Report& report, std::string_view title,
+void add_utilisation(report::Report& report, std::string_view title,
                      std::span<const sim::LinkUse> links);
 
 /// In Chrome's trace event format, which Perfetto opens.

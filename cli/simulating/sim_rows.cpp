@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "model/range_text.hpp"
+#include "model/machine/range_text.hpp"
 #include "runtime/bootstrap/packet.hpp"
 #include "tuner/data/import.hpp"
 #include "tuner/data/statistics.hpp"
@@ -153,17 +153,17 @@ void SimPrinter::finish() const {
                "simulated one\n");
   }
   if (options_.report.empty()) return;
-  tuner::Report report(fmt::format("Simulated {}", collective_),
-                       options_.faults.empty()
-                           ? "No faults"
-                           : fmt::format("Faults: {}", fmt::join(options_.faults, ", ")));
+  report::Report report(fmt::format("Simulated {}", collective_),
+                        options_.faults.empty()
+                            ? "No faults"
+                            : fmt::format("Faults: {}", fmt::join(options_.faults, ", ")));
   report.notes("Calibration", remarks_);
   std::map<std::string, std::vector<tuner::Measurement>> by_machine;
   for (const tuner::Measurement& row : rows_) by_machine[row.gpu].push_back(row);
-  std::vector<tuner::Layer> layers;
+  std::vector<report::Layer> layers;
   layers.reserve(by_machine.size() + 1);
   for (const auto& [name, rows] : by_machine) layers.push_back({"simulated " + name, rows});
-  if (!matches_.empty()) layers.push_back({"measured", matches_, tuner::Layer::Stroke::dots});
+  if (!matches_.empty()) layers.push_back({"measured", matches_, report::Layer::Stroke::dots});
   report.curves(layers);
   for (const auto& [title, links] : utilisations_) add_utilisation(report, title, links);
   report.save(options_.report);

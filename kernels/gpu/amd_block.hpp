@@ -24,7 +24,7 @@ class AmdBlock {
     return *(const Launch*)arguments;
   }
 
-  LOCKSTEP_INLINE int lane() const { return __builtin_amdgcn_workgroup_id_x(); }
+  LOCKSTEP_INLINE int id() const { return __builtin_amdgcn_workgroup_id_x(); }
   /// Hidden from the optimiser, which would otherwise work out every protocol's offsets and masks
   /// before the first step, and run out of registers to keep them in.
   LOCKSTEP_INLINE std::uint32_t thread() const {

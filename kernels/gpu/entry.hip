@@ -9,7 +9,7 @@ namespace kernels = lockstep::kernels;
 extern "C"
     __attribute__((global, amdgpu_flat_work_group_size(1, kernels::kMaxThreads))) void lockstep_run(
         kernels::Launch /*launch*/) {
-  __attribute__((shared)) static kernels::LaneStorage shared;
+  __attribute__((shared)) static kernels::SharedStorage shared;
   kernels::AmdBlock block;
   kernels::Interpreter(block, shared).run();
 }
@@ -18,7 +18,7 @@ extern "C"
 
 extern "C" __global__ void __launch_bounds__(kernels::kMaxThreads, 1)
     lockstep_run(const __grid_constant__ kernels::Launch launch) {
-  __shared__ kernels::LaneStorage shared;
+  __shared__ kernels::SharedStorage shared;
   kernels::NvidiaBlock block(launch);
   kernels::Interpreter(block, shared).run();
 }

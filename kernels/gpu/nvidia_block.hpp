@@ -18,7 +18,7 @@ class NvidiaBlock {
   LOCKSTEP_INLINE explicit NvidiaBlock(const Launch& launch) : launch_(launch) {}
 
   LOCKSTEP_INLINE const Launch& launch() const { return launch_; }
-  LOCKSTEP_INLINE int lane() const { return blockIdx.x; }
+  LOCKSTEP_INLINE int id() const { return blockIdx.x; }
   /// Volatile, so that every protocol's offsets are not worked out early and kept in registers.
   LOCKSTEP_INLINE std::uint32_t thread() const {
     std::uint32_t index;

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "model/builder.hpp"
-#include "model/call.hpp"
-#include "model/windows.hpp"
+#include "model/plan/builder.hpp"
+#include "model/plan/call.hpp"
+#include "model/plan/slicing.hpp"
 
 namespace lockstep {
 
@@ -21,7 +21,7 @@ struct Task {
 struct Division {
   /// An all-reduce is cut into a block for each rank, rather than treated as one block.
   bool block_per_rank = true;
-  int lanes_per_channel = 1;
+  int thread_blocks_per_channel = 1;
   /// Channels load the links evenly when their number is a multiple of this.
   int channel_multiple = 1;
   /// The most channels worth using, if the choice leaves it open.
@@ -46,9 +46,9 @@ struct Channel : Task {
   Port output() const { return {rank, 0, PortKind::output}; }
   Port fifo(Rank peer) const { return {peer, static_cast<std::uint16_t>(number), PortKind::fifo}; }
 
-  /// Starts a lane that runs `loop`.
-  void begin_lane(PlanBuilder& builder) const {
-    builder.begin_lane();
+  /// Starts a thread block that runs `loop`.
+  void begin_thread_block(PlanBuilder& builder) const {
+    builder.begin_thread_block();
     builder.begin_loop(loop);
   }
 };

@@ -1,8 +1,8 @@
 // Copy engines. The moves are those of a zero-copy direct plan, but the GPU's copy engines make
 // them, so a thread block runs only to meet the peers before and after.
+#include "model/algorithms/one_sided.hpp"
 #include "model/algorithms/zero_copy.hpp"
-#include "model/one_sided.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep {
 namespace {
@@ -36,7 +36,7 @@ void emit_engine_copies(const Channel& channel, PlanBuilder& builder) {
   loop.slices = 1;
   loop.on_engines = true;
 
-  builder.begin_lane();
+  builder.begin_thread_block();
   meet_peers(channel, builder);
   builder.begin_loop(loop);
   builder.add(copies);

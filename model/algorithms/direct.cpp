@@ -5,7 +5,7 @@
 // *two-shot* one scatters blocks to their owners, which fold them and send the results to everyone.
 //
 // Collectives that only copy are shared out by *distance*, the receiver's rank minus the sender's:
-// in a large job a channel has several lanes, each with some of the distances.
+// in a large job a channel has several thread blocks, each with some of the distances.
 #include <algorithm>
 
 #include "model/algorithms/zero_copy.hpp"
@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kPeersPerLane = 8;
+constexpr int kPeersPerThreadBlock = 8;
 constexpr std::size_t kMaxFan = kMaxPorts / 2;
 
 Rank rank_at(const Channel& channel, int distance) {
@@ -74,7 +74,7 @@ void emit_reduction(const Channel& channel, PlanBuilder& builder) {
     gather.push_back({{channel.fifo(behind)}, {channel.output()}, block_of(behind)});
   }
 
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   const Call& call = channel.call;
   if (call.collective == Collective::reduce) {
     if (channel.rank != call.root)
@@ -93,7 +93,8 @@ void emit_reduction(const Channel& channel, PlanBuilder& builder) {
   builder.add(gather);
 }
 
-/// One lane of a collective that only copies: the distances `first`, `first` + `stride`, and so on.
+/// One thread block of a collective that only copies: the distances `first`, `first` + `stride`,
+/// and so on.
 void emit_copies(const Channel& channel, int first, int stride, PlanBuilder& builder) {
   const Collective collective = channel.call.collective;
   const bool from_root = collective == Collective::broadcast || collective == Collective::scatter;
@@ -117,7 +118,7 @@ void emit_copies(const Channel& channel, int first, int stride, PlanBuilder& bui
     }
   }
 
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   if (same_to_all) {
     add_multicast(channel, receivers, builder);
   } else {
@@ -129,12 +130,13 @@ void emit_copies(const Channel& channel, int first, int stride, PlanBuilder& bui
 Division divide_for_direct(const Task& task) {
   const Topology& topology = task.topology;
   const int saturating =
-      std::max(std::min(topology.capabilities().channels, topology.lane_budget()), 1);
+      std::max(std::min(topology.capabilities().channels, topology.thread_block_budget()), 1);
   // Every channel has a FIFO for each peer, so a job with more peers takes fewer channels.
-  const int shares = std::min((topology.ranks() + kPeersPerLane - 1) / kPeersPerLane, saturating);
+  const int shares =
+      std::min((topology.ranks() + kPeersPerThreadBlock - 1) / kPeersPerThreadBlock, saturating);
   const bool by_distance = !reduces(task.call.collective) && !is_zero_copy(task);
   return {.block_per_rank = task.choice.variant != Variant::oneshot,
-          .lanes_per_channel = by_distance ? shares : 1,
+          .thread_blocks_per_channel = by_distance ? shares : 1,
           .useful_channels = saturating / shares,
           .blocks_per_grain = topology.nodes() == 1 ? topology.ranks() : 1.0};
 }
@@ -142,8 +144,9 @@ Division divide_for_direct(const Task& task) {
 void emit_direct(const Channel& channel, PlanBuilder& builder) {
   if (is_zero_copy(channel)) return emit_zero_copy(channel, builder);
   if (reduces(channel.call.collective)) return emit_reduction(channel, builder);
-  const int lanes = divide_for_direct(channel).lanes_per_channel;
-  for (int lane = 0; lane < lanes; ++lane) emit_copies(channel, lane, lanes, builder);
+  const int thread_blocks = divide_for_direct(channel).thread_blocks_per_channel;
+  for (int thread_block = 0; thread_block < thread_blocks; ++thread_block)
+    emit_copies(channel, thread_block, thread_blocks, builder);
 }
 
 }  // namespace

@@ -2,8 +2,9 @@
 // are the others on its node. Each block travels round a ring along its owner's rail, so it takes a
 // step for each node rather than for each rank, and every NIC works in every channel.
 //
-// Three lanes overlap the network with the GPU links: one *feeds* each mate this rank's input for
-// the blocks of the mate's rail, one runs the ring, and one *collects* the mates' finished blocks.
+// Three thread blocks overlap the network with the GPU links: one *feeds* each mate this rank's
+// input for the blocks of the mate's rail, one runs the ring, and one *collects* the mates'
+// finished blocks.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -16,7 +17,8 @@ namespace {
 /// The step that finishes a block has a port to and from each of them, and two more for the ring.
 constexpr int kMaxRanksPerNode = (kMaxPorts - 2) / 2;
 
-/// Two lanes send to each mate, so finished blocks use FIFOs from the upper half of the channels.
+/// Two thread blocks send to each mate, so finished blocks use FIFOs from the upper half of the
+/// channels.
 constexpr int kCollectingChannels = kMaxChannels / 2;
 
 bool hierarchical_supports(Collective c) {
@@ -37,9 +39,9 @@ std::optional<std::string> hierarchical_obstacle(const Task& task) {
 }
 
 Division divide_for_hierarchical(const Task& task) {
-  const int lanes = task.call.collective == Collective::allreduce ? 3 : 2;
+  const int thread_blocks = task.call.collective == Collective::allreduce ? 3 : 2;
   return {
-      .lanes_per_channel = lanes,
+      .thread_blocks_per_channel = thread_blocks,
       .useful_channels = std::min(task.topology.capabilities().channels / 2, kCollectingChannels)};
 }
 
@@ -70,11 +72,11 @@ void emit_hierarchical(const Channel& channel, PlanBuilder& builder) {
     }
   }
 
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   builder.add(feed, {.repeat = topology.nodes()});
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   circulate(channel, seat, builder);
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   builder.add(collect, {.repeat = topology.nodes()});
 }
 

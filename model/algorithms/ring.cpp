@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/cluster.hpp"
+#include "model/machine/cluster.hpp"
 
 namespace lockstep {
 namespace {
@@ -81,7 +81,7 @@ void emit_ring(const Channel& channel, PlanBuilder& builder) {
   const int ring = channel.number % topology.rings();
   const Order order = topology.ring(ring);
   const int position = topology.position_in_ring(ring, channel.rank);
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   if (has_root(channel.call.collective)) {
     builder.add(
         rooted_move(channel, topology.at(order, position - 1), topology.at(order, position + 1)),

@@ -2,8 +2,8 @@
 //
 // A node's ranks form a *chain*. Its first rank, the *head*, joins a binary tree over the nodes.
 // There are two such trees, in which a node that forwards in one is a leaf of the other, and they
-// take alternate channels. Slices are reduced on their way *up* to the root, in one lane, and
-// copied on their way *down*, in another.
+// take alternate channels. Slices are reduced on their way *up* to the root, in one thread block,
+// and copied on their way *down*, in another.
 #include <algorithm>
 #include <bit>
 
@@ -70,7 +70,7 @@ Division divide_for_tree(const Task& task) {
   const Topology& topology = task.topology;
   const auto levels = static_cast<int>(std::bit_width<unsigned>(topology.nodes() - 1));
   return {.block_per_rank = false,
-          .lanes_per_channel = 2,
+          .thread_blocks_per_channel = 2,
           .channel_multiple = topology.rings() * (topology.nodes() > 1 ? 2 : 1),
           .pipeline_depth = 2 * (topology.ranks() / topology.nodes() - 1 + levels)};
 }
@@ -82,11 +82,11 @@ void emit_tree(const Channel& channel, PlanBuilder& builder) {
   const Ports up_from = children + Ports{channel.input()};
   const Ports down_to = children + Ports{channel.output()};
 
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   if (!family.parent) return builder.add({up_from, down_to}, {.finishes = true});
   const Ports parent{channel.fifo(*family.parent)};
   builder.add({up_from, parent});
-  channel.begin_lane(builder);
+  channel.begin_thread_block(builder);
   builder.add({parent, down_to});
 }
 

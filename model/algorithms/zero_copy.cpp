@@ -1,6 +1,7 @@
-// A lane *meets* the same lane of every peer before it touches their buffers, so that they have
-// entered the call, and again afterwards, so that none leaves it too soon. Meeting lane by lane is
-// enough, because a channel keeps to its own window of every buffer.
+// A thread block *meets* the same thread block of every peer before it touches their buffers, so
+// that they have entered the call, and again afterwards, so that none leaves it too soon. Meeting
+// thread block by thread block is enough, because a channel keeps to its own window of every
+// buffer.
 #include "model/algorithms/zero_copy.hpp"
 
 #include "model/fifo.hpp"
@@ -64,7 +65,7 @@ bool is_zero_copy(const Task& task) {
 }
 
 void emit_zero_copy(const Channel& channel, PlanBuilder& builder) {
-  builder.begin_lane();
+  builder.begin_thread_block();
   meet_peers(channel, builder);
   access_peers(channel, builder);
   meet_peers(channel, builder);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 
 namespace lockstep::cost {
 namespace {
@@ -14,15 +14,16 @@ constexpr std::size_t kFollowedSources = 3;
 /// only a sample of those is read.
 constexpr std::size_t kPortsPerRank = 64;
 constexpr std::size_t kSparePorts = 4096;
-/// Lanes of several steps end at about the same time, so only the first few are followed back.
-constexpr std::size_t kStepsOfLongLanes = 2048;
+/// Thread blocks of several steps end at about the same time, so only the first few are followed
+/// back.
+constexpr std::size_t kStepsOfLongThreadBlocks = 2048;
 
 /// One channel of one rank.
 struct Itinerary {
   Plan plan;
   std::vector<Station> stations;
-  std::vector<int> lane_steps;  ///< in a pass
-  std::vector<bool> lane_repeats;
+  std::vector<int> thread_block_steps;  ///< in a pass
+  std::vector<bool> thread_block_repeats;
   /// Peer, FIFO channel and station, sorted.
   std::vector<std::tuple<Rank, int, int>> sends;
   std::vector<std::tuple<Rank, int, int>> receives;
@@ -48,7 +49,7 @@ struct Cause {
   std::optional<Delay> wait;
 };
 
-struct Arrival {
+struct SliceArrival {
   Time end{};
   Cause cause;
   std::uint32_t steps = 1;
@@ -56,21 +57,24 @@ struct Arrival {
 
 class PathFinder {
  public:
-  PathFinder(Survey& survey, Protocol protocol, int channel)
-      : survey_(survey),
+  PathFinder(PlanSample& sample, Protocol protocol, int channel)
+      : sample_(sample),
         channel_(channel),
-        tariff_(survey.topology().machine().performance, protocol),
-        ports_left_(kPortsPerRank * survey.topology().ranks() + kSparePorts) {}
+        costs_(sample.topology().machine().performance, protocol),
+        ports_left_(kPortsPerRank * sample.topology().ranks() + kSparePorts) {}
 
-  std::pair<Time, std::vector<Leg>> find() {
+  std::pair<Time, std::vector<PathSegment>> find() {
     Step last;
     Time latest{-1};
-    for (int n = 0; n < survey_.topology().ranks(); ++n) {
-      const Itinerary* of = itinerary(survey_.nth_rank(n));
+    for (int n = 0; n < sample_.topology().ranks(); ++n) {
+      const Itinerary* of = itinerary(sample_.nth_rank(n));
       for (int i = 0; of != nullptr && i < std::ssize(of->stations); ++i) {
-        const int lane = of->stations[i].lane;
-        if (i + 1 < std::ssize(of->stations) && of->stations[i + 1].lane == lane) continue;
-        if (n > 0 && of->lane_steps[lane] > 1 && arrivals_.size() > kStepsOfLongLanes) continue;
+        const int thread_block = of->stations[i].thread_block;
+        if (i + 1 < std::ssize(of->stations) && of->stations[i + 1].thread_block == thread_block)
+          continue;
+        if (n > 0 && of->thread_block_steps[thread_block] > 1 &&
+            arrivals_.size() > kStepsOfLongThreadBlocks)
+          continue;
         const Step step{of, i, of->stations[i].instruction->repeat - 1};
         if (const Time end = end_of(step); end > latest)
           std::tie(latest, last) = std::tie(end, step);
@@ -86,16 +90,16 @@ class PathFinder {
       return &known->second;
     if (ports_left_ < widest_plan_) return nullptr;
     Itinerary& made = itineraries_[rank];
-    made.plan = survey_.plan_of(rank, channel_);
-    made.stations = survey_.stations_of(made.plan);
+    made.plan = sample_.plan_of(rank, channel_);
+    made.stations = sample_.stations_of(made.plan);
     // A plan may take as long to make as the widest, even if little of that ends up in it.
     ports_left_ -= widest_plan_;
     widest_plan_ = std::max(widest_plan_, made.plan.ports.size());
-    made.lane_steps.resize(made.plan.lanes.size());
-    made.lane_repeats.resize(made.plan.lanes.size());
-    for (int station = 0; const auto& [lane, instruction, stage] : made.stations) {
-      made.lane_steps[lane] += static_cast<int>(instruction->repeat);
-      if (instruction->repeat > 1) made.lane_repeats[lane] = true;
+    made.thread_block_steps.resize(made.plan.thread_blocks.size());
+    made.thread_block_repeats.resize(made.plan.thread_blocks.size());
+    for (int station = 0; const auto& [thread_block, instruction, stage] : made.stations) {
+      made.thread_block_steps[thread_block] += static_cast<int>(instruction->repeat);
+      if (instruction->repeat > 1) made.thread_block_repeats[thread_block] = true;
       for (int i = 0; i < instruction->ports(); ++i) {
         const Port& port = made.plan.ports[instruction->first_port + i];
         if (port.kind != PortKind::fifo) continue;
@@ -141,7 +145,7 @@ class PathFinder {
     std::vector<Port> chosen;
     for (const bool near : {false, true}) {
       const auto last = std::find_if(all.rbegin(), all.rend(), [&](const Port& port) {
-        return survey_.topology().same_node(step.of->plan.rank, port.peer) == near;
+        return sample_.topology().same_node(step.of->plan.rank, port.peer) == near;
       });
       if (last != all.rend()) chosen.push_back(*last);
     }
@@ -153,13 +157,14 @@ class PathFinder {
     for (const Port& port : followed_sources(step)) {
       if (const std::optional<Step> from = sender(step, port)) {
         const Port towards{step.of->plan.rank, port.channel, port.kind};
-        causes.push_back({*from, survey_.delay(port.peer, towards)});
+        causes.push_back({*from, sample_.delay(port.peer, towards)});
       }
     }
-    // A ring's step waits for its lane as well, but that is the lanes' bound and not this one.
-    const int lane = step.at().lane;
-    if (step.station > 0 && step.of->stations[step.station - 1].lane == lane &&
-        (causes.empty() || !step.of->lane_repeats[lane])) {
+    // A ring's step waits for its thread block as well, but that is the thread blocks' bound and
+    // not this one.
+    const int thread_block = step.at().thread_block;
+    if (step.station > 0 && step.of->stations[step.station - 1].thread_block == thread_block &&
+        (causes.empty() || !step.of->thread_block_repeats[thread_block])) {
       const Station& before = step.of->stations[step.station - 1];
       causes.push_back({{step.of, step.station - 1, before.instruction->repeat - 1}});
     }
@@ -179,38 +184,41 @@ class PathFinder {
         pending.emplace_back(next, causes_of(next));
         continue;
       }
-      Arrival arrival;
+      SliceArrival arrival;
       for (const Cause& cause : causes) {
         const Time ready =
-            arrivals_[cause.step.key()].end + (cause.wait ? tariff_.of(*cause.wait) : Time{});
+            arrivals_[cause.step.key()].end + (cause.wait ? costs_.of(*cause.wait) : Time{});
         if (ready >= arrival.end) arrival = {ready, cause};
       }
       if (!arrival.cause.wait) arrival.steps = step.repetition + 1;
-      const Stage& stage = survey_.stages()[step.at().stage];
-      const Time work = arrival.cause.wait ? tariff_.after_waiting(stage) : tariff_.in_lane(stage);
-      arrival.end += arrival.steps * std::max(work, tariff_.of(stage.traffic));
+      const Stage& stage = sample_.stages()[step.at().stage];
+      const Time work =
+          arrival.cause.wait ? costs_.after_waiting(stage) : costs_.in_thread_block(stage);
+      arrival.end += arrival.steps * std::max(work, costs_.of(stage.traffic));
       arrivals_[step.key()] = arrival;
       pending.pop_back();
     }
     return arrivals_[goal.key()].end;
   }
 
-  std::vector<Leg> legs_to(Step last) {
-    std::map<int, std::uint64_t> steps_in_lane;
+  std::vector<PathSegment> legs_to(Step last) {
+    std::map<int, std::uint64_t> steps_in_thread_block;
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
-      const int lane = step.at().lane;
-      if (step.of->lane_steps[lane] > 1) steps_in_lane[lane] += arrivals_[step.key()].steps;
+      const int thread_block = step.at().thread_block;
+      if (step.of->thread_block_steps[thread_block] > 1)
+        steps_in_thread_block[thread_block] += arrivals_[step.key()].steps;
     }
-    const auto main_lane =
-        std::ranges::max_element(steps_in_lane, {}, [](const auto& entry) { return entry.second; });
+    const auto main_thread_block = std::ranges::max_element(
+        steps_in_thread_block, {}, [](const auto& entry) { return entry.second; });
 
-    std::vector<Leg> legs;
+    std::vector<PathSegment> legs;
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
-      const Arrival& arrival = arrivals_[step.key()];
-      const int lane = step.at().lane;
-      const Leg leg{step.at().stage, arrival.cause.wait,
-                    step.of->lane_steps[lane] > 1 && lane == main_lane->first};
-      auto like = std::ranges::find_if(legs, [&](const Leg& other) {
+      const SliceArrival& arrival = arrivals_[step.key()];
+      const int thread_block = step.at().thread_block;
+      const PathSegment leg{step.at().stage, arrival.cause.wait,
+                            step.of->thread_block_steps[thread_block] > 1 &&
+                                thread_block == main_thread_block->first};
+      auto like = std::ranges::find_if(legs, [&](const PathSegment& other) {
         return other.stage == leg.stage && other.wait == leg.wait && other.in_round == leg.in_round;
       });
       if (like == legs.end()) like = legs.insert(like, leg);
@@ -219,21 +227,21 @@ class PathFinder {
     return legs;
   }
 
-  Survey& survey_;
+  PlanSample& sample_;
   int channel_;
-  Tariff tariff_;
+  StepCosts costs_;
   std::size_t ports_left_;
   std::size_t widest_plan_ = 0;
   std::unordered_map<Rank, Itinerary> itineraries_;
-  std::unordered_map<std::uint64_t, Arrival> arrivals_;
+  std::unordered_map<std::uint64_t, SliceArrival> arrivals_;
 };
 
 }  // namespace
 
-std::vector<Leg> critical_path(Survey& survey, Protocol protocol) {
-  auto [end, legs] = PathFinder(survey, protocol, 0).find();
-  if (!survey.paths_differ()) return legs;
-  auto [other_end, other_legs] = PathFinder(survey, protocol, 1).find();
+std::vector<PathSegment> critical_path(PlanSample& sample, Protocol protocol) {
+  auto [end, legs] = PathFinder(sample, protocol, 0).find();
+  if (!sample.paths_differ()) return legs;
+  auto [other_end, other_legs] = PathFinder(sample, protocol, 1).find();
   return other_end > end ? other_legs : legs;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "model/one_sided.hpp"
-#include "model/step_timing.hpp"
+#include "model/algorithms/one_sided.hpp"
+#include "model/cost/step_timing.hpp"
 
 namespace lockstep::cost {
 namespace {

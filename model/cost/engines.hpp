@@ -5,8 +5,8 @@
 // crossed their route as Simple's would, at no more than the engine's rate.
 #pragma once
 
-#include "model/call.hpp"
-#include "model/cost.hpp"
+#include "model/cost/cost.hpp"
+#include "model/plan/call.hpp"
 
 namespace lockstep::cost {
 

@@ -4,7 +4,7 @@
 
 namespace lockstep::cost {
 
-Cut Cut::of(const Loop& loop) {
+Slicing Slicing::of(const Loop& loop) {
   const Bytes window = loop.end - loop.begin;
   if (window <= loop.slice) return {};
   const std::uint64_t steps = pieces_in(window, loop.slice);
@@ -23,7 +23,7 @@ Rate unit_rate(const Performance& performance, ResourceKind kind) {
   }
 }
 
-Tariff::Tariff(const Performance& performance, Protocol protocol)
+StepCosts::StepCosts(const Performance& performance, Protocol protocol)
     : performance_(performance), protocol_(protocol) {
   for (std::size_t hop = 0; hop < waste_.size(); ++hop) {
     waste_[hop] = 1 / hop_performance(performance, protocol, static_cast<Hop>(hop)).efficiency;
@@ -33,12 +33,12 @@ Tariff::Tariff(const Performance& performance, Protocol protocol)
   }
 }
 
-Time Tariff::of(ResourceKind kind, const HopBytes& bytes) const {
+Time StepCosts::of(ResourceKind kind, const HopBytes& bytes) const {
   return byte_time_[static_cast<std::size_t>(kind)] *
          (bytes[0] * waste_[0] + bytes[1] * waste_[1] + bytes[2] * waste_[2]);
 }
 
-Time Tariff::of(const Traffic& traffic) const {
+Time StepCosts::of(const Traffic& traffic) const {
   Time longest{};
   for (std::size_t kind = 0; kind < traffic.bytes.size(); ++kind) {
     longest = std::max(longest, of(static_cast<ResourceKind>(kind), traffic.bytes[kind]));
@@ -46,23 +46,23 @@ Time Tariff::of(const Traffic& traffic) const {
   return longest;
 }
 
-Time Tariff::of(Delay delay) const {
+Time StepCosts::of(Delay delay) const {
   return hop_performance(performance_, protocol_, delay.hop).latency + delay.switching;
 }
 
-Time Tariff::in_lane(const Stage& stage, double share) const {
+Time StepCosts::in_thread_block(const Stage& stage, double share) const {
   StepWork work = stage.work;
   for (Bytes* bytes : {&work.moved, &work.touched, &work.proxied_bytes}) {
     bytes->count = static_cast<std::uint64_t>(static_cast<double>(bytes->count) * share);
   }
-  return lane_time(performance_, work, stage.occupancy);
+  return thread_block_time(performance_, work, stage.occupancy);
 }
 
-Time Tariff::after_waiting(const Stage& stage) const {
+Time StepCosts::after_waiting(const Stage& stage) const {
   return head_time(performance_, stage.work, stage.occupancy);
 }
 
-Time Tariff::slot_cycle(const Stage& stage, Time step) const {
+Time StepCosts::slot_cycle(const Stage& stage, Time step) const {
   if (!stage.sent) return {};
   StepWork receiving = stage.work;
   receiving.proxied = false;

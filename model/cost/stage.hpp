@@ -1,10 +1,10 @@
-// A *stage* is one instruction of one lane, reduced to what sets its time. Stages that cost the
-// same are equal, so a job of any size has only a few.
+// A *stage* is one instruction of one thread block, reduced to what sets its time. Stages that cost
+// the same are equal, so a job of any size has only a few.
 #pragma once
 
 #include <array>
 
-#include "model/step_timing.hpp"
+#include "model/cost/step_timing.hpp"
 
 namespace lockstep::cost {
 
@@ -27,24 +27,24 @@ struct Delay {
 };
 
 /// How a loop's window is cut into slices.
-struct Cut {
+struct Slicing {
   std::uint64_t steps = 1;
   std::uint64_t slices = 1;  ///< in a full pass
   double tail = 1;           ///< the last slice's share of a full one
 
-  static Cut of(const Loop& loop);
+  static Slicing of(const Loop& loop);
   std::uint64_t passes() const { return (steps + slices - 1) / slices; }
   std::uint64_t last_slices() const { return steps - (passes() - 1) * slices; }
 
-  friend bool operator==(const Cut&, const Cut&) = default;
+  friend bool operator==(const Slicing&, const Slicing&) = default;
 };
 
 struct Stage {
   StepWork work;  ///< of a full slice
   Occupancy occupancy;
-  Traffic traffic;            ///< of one step of this lane and of those in step with it
+  Traffic traffic;            ///< of one step of this thread block and of those in step with it
   std::optional<Delay> sent;  ///< to the farthest FIFO sink
-  Cut cut;
+  Slicing cut;
   bool receives = false;  ///< from a FIFO
 
   friend bool operator==(const Stage&, const Stage&) = default;
@@ -55,16 +55,16 @@ struct Stage {
 Rate unit_rate(const Performance& performance, ResourceKind kind);
 
 /// Prices for one protocol under one set of parameters.
-class Tariff {
+class StepCosts {
  public:
-  Tariff(const Performance& performance, Protocol protocol);
+  StepCosts(const Performance& performance, Protocol protocol);
 
   Time of(ResourceKind kind, const HopBytes& bytes) const;
   Time of(const Traffic& traffic) const;
   Time of(Delay delay) const;
   /// One step of `share` of a full slice, if links hold nothing back.
-  Time in_lane(const Stage& stage, double share = 1) const;
-  /// Likewise for a full slice that the lane has waited for.
+  Time in_thread_block(const Stage& stage, double share = 1) const;
+  /// Likewise for a full slice that the thread block has waited for.
   Time after_waiting(const Stage& stage) const;
   /// A slot's round trip: it is filled, crosses, is emptied, and its credit returns.
   Time slot_cycle(const Stage& stage, Time step) const;

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::verification {
 namespace {
 
 /// A write holds its own rank's contribution, so it comes after some read of those bytes. If there
-/// is only one, that settles it. Several must all come earlier in the writing lane.
-bool follows_all(const Access& write, std::span<const Access> reads) {
-  return reads.size() <= 1 || std::ranges::all_of(reads, [&](const Access& read) {
-           return read.by.rank == write.by.rank && read.by.lane == write.by.lane &&
+/// is only one, that settles it. Several must all come earlier in the writing thread block.
+bool follows_all(const BufferAccess& write, std::span<const BufferAccess> reads) {
+  return reads.size() <= 1 || std::ranges::all_of(reads, [&](const BufferAccess& read) {
+           return read.by.rank == write.by.rank && read.by.thread_block == write.by.thread_block &&
                   read.step <= write.step;
          });
 }
@@ -25,7 +25,7 @@ void Accesses::clear() {
 
 void Accesses::credit_writes(Bytes shift) const {
   for (int rank = 0; rank < std::ssize(writes_); ++rank) {
-    for (const Access& write : writes_[rank]) {
+    for (const BufferAccess& write : writes_[rank]) {
       const Bytes begin = write.begin + shift;
       const Bytes end = least(write.end + shift, write.extent);
       if (begin >= end) continue;
@@ -39,25 +39,25 @@ void Accesses::credit_writes(Bytes shift) const {
 }
 
 void Accesses::check_in_place(std::span<const std::vector<Call>> groups) {
-  const auto place_of = [](const Access& access) {
+  const auto place_of = [](const BufferAccess& access) {
     return std::pair(access.call, access.begin.count);
   };
   for (int rank = 0; rank < std::ssize(writes_); ++rank) {
-    std::vector<Access>& reads = reads_[rank];
+    std::vector<BufferAccess>& reads = reads_[rank];
     std::ranges::sort(reads, {}, place_of);
-    for (const Access& write : writes_[rank]) {
+    for (const BufferAccess& write : writes_[rank]) {
       const Call& call = groups[rank][write.call];
       if (!reduces(call.collective)) continue;
       // Loops that share a FIFO have windows of one size, so accesses coincide or are disjoint.
       const Bytes address = write.begin + in_place_overlay(call, Rank{rank})->output;
       const auto [first, last] = std::equal_range(
-          reads.begin(), reads.end(), Access{.begin = address, .call = write.call},
-          [&](const Access& a, const Access& b) { return place_of(a) < place_of(b); });
+          reads.begin(), reads.end(), BufferAccess{.begin = address, .call = write.call},
+          [&](const BufferAccess& a, const BufferAccess& b) { return place_of(a) < place_of(b); });
       if (!follows_all(write, {first, last})) {
         throw Failure(
-            "rank {}, lane {}: in place, it could overwrite byte {} of rank {}'s input "
+            "rank {}, thread block {}: in place, it could overwrite byte {} of rank {}'s input "
             "before that is read",
-            write.by.rank, write.by.lane, address, rank);
+            write.by.rank, write.by.thread_block, address, rank);
       }
     }
   }

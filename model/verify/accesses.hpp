@@ -1,22 +1,22 @@
-// A strand's reads and writes of buffers. Each record covers one move for the whole of its loop,
+// A component's reads and writes of buffers. Each record covers one move for the whole of its loop,
 // since the cursor takes a move through every slice of the loop's window.
 #pragma once
 
 #include <span>
 #include <vector>
 
+#include "model/plan/wiring.hpp"
 #include "model/verify/outputs.hpp"
-#include "model/wiring.hpp"
 
 namespace lockstep::verification {
 
-struct Access {
+struct BufferAccess {
   Bytes begin;
   Bytes end;  ///< before the loop's extent cuts it
   Bytes extent;
-  Region* region;  ///< of a write
+  OutputRange* region;  ///< of a write
   std::uint64_t step;
-  LaneId by;
+  ThreadBlockId by;
   int call;
 };
 
@@ -24,11 +24,11 @@ class Accesses {
  public:
   explicit Accesses(int ranks) : reads_(ranks), writes_(ranks) {}
 
-  void add_read(Rank owner, const Access& read) { reads_[index(owner)].push_back(read); }
-  void add_write(Rank owner, const Access& write) { writes_[index(owner)].push_back(write); }
+  void add_read(Rank owner, const BufferAccess& read) { reads_[index(owner)].push_back(read); }
+  void add_write(Rank owner, const BufferAccess& write) { writes_[index(owner)].push_back(write); }
   void clear();
 
-  /// Adds the writes to their regions, as made by this strand or by a twin `shift` bytes on.
+  /// Adds the writes to their regions, as made by this component or by a twin `shift` bytes on.
   void credit_writes(Bytes shift) const;
 
   /// Throws Failure if, in place, a reduction could overwrite input that is yet to be read.
@@ -36,8 +36,8 @@ class Accesses {
   void check_in_place(std::span<const std::vector<Call>> groups);
 
  private:
-  std::vector<std::vector<Access>> reads_;  ///< by the rank that owns the buffer
-  std::vector<std::vector<Access>> writes_;
+  std::vector<std::vector<BufferAccess>> reads_;  ///< by the rank that owns the buffer
+  std::vector<std::vector<BufferAccess>> writes_;
 };
 
 }  // namespace lockstep::verification

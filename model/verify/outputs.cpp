@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <tuple>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::verification {
 namespace {
 
 /// `reduced` is the fold of every rank's input, from offset 0.
-std::vector<Region> regions_of(const Call& call, int position, int ranks, Rank rank,
-                               Value reduced) {
+std::vector<OutputRange> regions_of(const Call& call, int position, int ranks, Rank rank,
+                                    Value reduced) {
   const Bytes block = size_of(call.type) * call.count;
   const Bytes own_block = block * index(rank);
   if (output_bytes(call, ranks, rank) == 0_B) return {};
@@ -23,7 +23,7 @@ std::vector<Region> regions_of(const Call& call, int position, int ranks, Rank r
       return {{0_B, block, Value::of_input(call.root, position, own_block)}};
     default: break;
   }
-  std::vector<Region> regions;
+  std::vector<OutputRange> regions;
   regions.reserve(ranks);
   const Bytes origin = call.collective == Collective::alltoall ? own_block : 0_B;
   for (int sender = 0; sender < ranks; ++sender) {
@@ -105,21 +105,22 @@ void Outputs::expect_messages(std::span<const std::vector<Call>> groups) {
           {receive->offset, receive->offset + receive->bytes,
            Value::of_input(receive->peer, sends[sender][next].call, send->offset)});
     }
-    for (auto& regions : regions_[rank]) std::ranges::sort(regions, std::less{}, &Region::begin);
+    for (auto& regions : regions_[rank])
+      std::ranges::sort(regions, std::less{}, &OutputRange::begin);
   }
 }
 
-Region* Outputs::region_at(Rank rank, int call, Bytes offset) {
-  std::vector<Region>& regions = regions_[index(rank)].at(call);
-  const auto region = std::ranges::upper_bound(regions, offset, std::less{}, &Region::end);
+OutputRange* Outputs::region_at(Rank rank, int call, Bytes offset) {
+  std::vector<OutputRange>& regions = regions_[index(rank)].at(call);
+  const auto region = std::ranges::upper_bound(regions, offset, std::less{}, &OutputRange::end);
   return region != regions.end() && region->begin <= offset ? &*region : nullptr;
 }
 
 void Outputs::check_tiled() const {
   for (int rank = 0; rank < std::ssize(regions_); ++rank) {
     for (int call = 0; call < std::ssize(regions_[rank]); ++call) {
-      for (const Region& region : regions_[rank][call]) {
-        Region whole;
+      for (const OutputRange& region : regions_[rank][call]) {
+        OutputRange whole;
         whole.add_write(region.begin, region.end);
         if (region.written == whole.written) continue;
         throw Failure("rank {}, call {}: output bytes [{}, {}) are {}", rank, call, region.begin,

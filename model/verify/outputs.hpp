@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "model/call.hpp"
-#include "model/hash.hpp"
+#include "base/hash.hpp"
+#include "model/plan/call.hpp"
 
 namespace lockstep::verification {
 
@@ -28,7 +28,7 @@ struct Value {
 };
 
 /// A stretch of output that comes from one stretch of the inputs.
-struct Region {
+struct OutputRange {
   Bytes begin;
   Bytes end;
   Value value;  ///< of its first byte
@@ -45,7 +45,7 @@ class Outputs {
   explicit Outputs(std::span<const std::vector<Call>> groups);
 
   /// Null if no region holds that byte.
-  Region* region_at(Rank rank, int call, Bytes offset);
+  OutputRange* region_at(Rank rank, int call, Bytes offset);
 
   /// Throws Failure unless every byte of every region was written exactly once.
   void check_tiled() const;
@@ -54,7 +54,7 @@ class Outputs {
   void expect_collective(std::span<const std::vector<Call>> groups, int position);
   void expect_messages(std::span<const std::vector<Call>> groups);
 
-  std::vector<std::vector<std::vector<Region>>> regions_;  ///< [rank][call], by offset
+  std::vector<std::vector<std::vector<OutputRange>>> regions_;  ///< [rank][call], by offset
 };
 
 }  // namespace lockstep::verification

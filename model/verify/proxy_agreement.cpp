@@ -1,8 +1,8 @@
 #include <map>
 
-#include "model/cursor.hpp"
-#include "model/text.hpp"
-#include "model/verifier.hpp"
+#include "model/names.hpp"
+#include "model/plan/cursor.hpp"
+#include "model/verify/verifier.hpp"
 
 namespace lockstep {
 namespace {
@@ -10,7 +10,8 @@ namespace {
 /// The steps of one end of one FIFO, in order.
 class FifoSteps {
  public:
-  FifoSteps(const Program& program, const FifoUse& use) : at_(program, use.lane), use_(use) {}
+  FifoSteps(const Program& program, const FifoUse& use)
+      : at_(program, use.thread_block), use_(use) {}
 
   /// A step's size, and whether it is offloaded.
   std::optional<std::pair<Bytes, bool>> next() {

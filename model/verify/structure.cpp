@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "model/fifo.hpp"
-#include "model/text.hpp"
-#include "model/topology.hpp"
+#include "model/machine/topology.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::verification {
 namespace {
@@ -14,12 +14,13 @@ class StructureCheck {
   StructureCheck(const Topology& topology, std::span<const Call> group, const Plan& plan)
       : topology_(topology), group_(group), plan_(plan) {}
 
-  void check_lane(int lane) {
-    lane_ = lane;
-    const auto [first, loops] = plan_.lanes[lane];
-    require(lane < topology_.lane_budget(), "more lanes than can be resident together");
+  void check_thread_block(int thread_block) {
+    thread_block_ = thread_block;
+    const auto [first, loops] = plan_.thread_blocks[thread_block];
+    require(thread_block < topology_.thread_block_budget(),
+            "more thread blocks than can be resident together");
     require(holds(plan_.loops, first, loops), "its loops lie outside the plan");
-    for (const Loop& loop : plan_.loops_of(plan_.lanes[lane])) check_loop(loop);
+    for (const Loop& loop : plan_.loops_of(plan_.thread_blocks[thread_block])) check_loop(loop);
   }
 
  private:
@@ -28,7 +29,8 @@ class StructureCheck {
   }
 
   void require(bool condition, const char* otherwise) const {
-    if (!condition) throw Failure("rank {}, lane {}: {}", plan_.rank, lane_, otherwise);
+    if (!condition)
+      throw Failure("rank {}, thread block {}: {}", plan_.rank, thread_block_, otherwise);
   }
 
   void check_loop(const Loop& loop) const {
@@ -104,14 +106,15 @@ class StructureCheck {
   const Topology& topology_;
   std::span<const Call> group_;
   const Plan& plan_;
-  int lane_ = 0;
+  int thread_block_ = 0;
 };
 
 }  // namespace
 
 void check_structure(const Topology& topology, std::span<const Call> group, const Plan& plan) {
   StructureCheck check(topology, group, plan);
-  for (int lane = 0; lane < std::ssize(plan.lanes); ++lane) check.check_lane(lane);
+  for (int thread_block = 0; thread_block < std::ssize(plan.thread_blocks); ++thread_block)
+    check.check_thread_block(thread_block);
 }
 
 }  // namespace lockstep::verification

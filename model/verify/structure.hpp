@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "model/call.hpp"
-#include "model/plan.hpp"
+#include "model/plan/call.hpp"
+#include "model/plan/plan.hpp"
 
 namespace lockstep::verification {
 

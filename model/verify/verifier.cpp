@@ -1,7 +1,7 @@
-#include "model/verifier.hpp"
+#include "model/verify/verifier.hpp"
 
-#include "model/text.hpp"
-#include "model/verify/strand_runner.hpp"
+#include "model/names.hpp"
+#include "model/verify/component_runner.hpp"
 #include "model/verify/structure.hpp"
 
 namespace lockstep {
@@ -64,23 +64,23 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
                             verification::SymbolicFifos(fifos),
                             verification::Accesses(topology.ranks())};
 
-  const std::vector<Strand>& strands = world.wiring.strands;
-  std::vector<std::vector<Bytes>> shifts(strands.size());
-  for (int number = 0; const Strand& strand : strands) {
+  const std::vector<Component>& components = world.wiring.components;
+  std::vector<std::vector<Bytes>> shifts(components.size());
+  for (int number = 0; const Component& component : components) {
     const bool stands_in = depth == Depth::shapes;
-    shifts[stands_in ? strand.original : number].push_back(stands_in ? strand.shift : 0_B);
+    shifts[stands_in ? component.original : number].push_back(stands_in ? component.shift : 0_B);
     ++number;
   }
 
-  Proof proof{.strands = static_cast<int>(strands.size()), .fifos = fifos};
-  verification::StrandRunner runner(world, depth);
-  for (std::size_t number = 0; number < strands.size(); ++number) {
+  Proof proof{.components = static_cast<int>(components.size()), .fifos = fifos};
+  verification::ComponentRunner runner(world, depth);
+  for (std::size_t number = 0; number < components.size(); ++number) {
     if (shifts[number].empty()) continue;
-    runner.run(strands[number]);
+    runner.run(components[number]);
     world.accesses.check_in_place(groups);
     for (const Bytes shift : shifts[number]) world.accesses.credit_writes(shift);
     world.accesses.clear();
-    ++proof.strands_run;
+    ++proof.components_run;
   }
 
   for (int fifo = 0; const WiredFifo& wired : world.wiring.fifos) {

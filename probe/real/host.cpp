@@ -8,10 +8,10 @@
 #include "backend/cpu/cpu_device.hpp"
 #include "backend/hip/gpu_device.hpp"
 #include "backend/net/huge_pages.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "runtime/discovery/discovery.hpp"
 #include "runtime/discovery/job_machine.hpp"
-#include "runtime/proxy/network.hpp"
+#include "runtime/network/network.hpp"
 
 namespace lockstep::probe {
 namespace {

@@ -1,11 +1,11 @@
 // A write or a read between two NICs, of which this node has one or both.
 #include "probe/real/task.hpp"
-#include "runtime/proxy/network.hpp"
+#include "runtime/network/network.hpp"
 
 namespace lockstep::probe {
 namespace {
 
-class NicTask final : public Task {
+class NicTask final : public TransferTask {
  public:
   NicTask(const Host& host, const Transfer& transfer, const Payload& payload,
           std::chrono::duration<double> timeout)
@@ -59,8 +59,8 @@ class NicTask final : public Task {
 
   const End& worker() const { return ends_[transfer_.pulls ? kSink : kSource]; }
 
-  void open(End& end, const Host& host, const Buffer& buffer, tuner::Endpoint own,
-            tuner::Endpoint other) const {
+  void open(End& end, const Host& host, const Buffer& buffer, tuner::TransferEnd own,
+            tuner::TransferEnd other) const {
     net::Nic& nic = host.nic(own.index);
     const backend::Memory& memory = buffer.memory;
     end.region =
@@ -71,8 +71,8 @@ class NicTask final : public Task {
       throw Failure("NIC {} of node {} cannot reach GPU memory: try --memory host", own.index,
                     own.node);
     }
-    end.connection =
-        nic.open(fmt::format("NIC {} of node {}", other.index, other.node), transfer_.lanes);
+    end.connection = nic.open(fmt::format("NIC {} of node {}", other.index, other.node),
+                              transfer_.sub_executors);
   }
 
   static void join(End& end, std::string_view card) {
@@ -91,8 +91,9 @@ class NicTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> nic_task(const Host& host, const Transfer& transfer, const Payload& payload,
-                               std::chrono::duration<double> timeout) {
+std::unique_ptr<TransferTask> nic_task(const Host& host, const Transfer& transfer,
+                                       const Payload& payload,
+                                       std::chrono::duration<double> timeout) {
   return std::make_unique<NicTask>(host, transfer, payload, timeout);
 }
 

@@ -28,20 +28,21 @@ Payload::Payload(const Host& host, const Transfer& transfer, std::uint64_t seed)
     return buffers;
   };
   sources = allocate(transfer.sources, kTile);
-  sinks = allocate(transfer.sinks, kTile * lanes.size());
+  sinks = allocate(transfer.sinks, kTile * sub_executors.size());
   for (int term = 0; term < std::ssize(sources); ++term) fill(sources[term], Rank{term});
 }
 
 void Payload::deal(const Transfer& transfer) {
-  const Bytes share = round_up({pieces_in(transfer.bytes, Bytes{1} * transfer.lanes)}, 256_B);
+  const Bytes share =
+      round_up({pieces_in(transfer.bytes, Bytes{1} * transfer.sub_executors)}, 256_B);
   const Bytes step = transfer.sources.empty() || overwrites_ ? kTile : share;
   for (Bytes begin; begin < transfer.bytes; begin += share) {
-    const Bytes own_tile = kTile * lanes.size();
+    const Bytes own_tile = kTile * sub_executors.size();
     const Bytes end = least(begin + share, transfer.bytes);
-    std::vector<Stretch>& lane = lanes.emplace_back();
+    std::vector<CopyRange>& sub_executor = sub_executors.emplace_back();
     for (Bytes at = begin; at < end; at += step) {
-      lane.push_back({transfer.sources.empty() ? 0_B : at, overwrites_ ? own_tile : at,
-                      least(step, end - at)});
+      sub_executor.push_back({transfer.sources.empty() ? 0_B : at, overwrites_ ? own_tile : at,
+                              least(step, end - at)});
     }
   }
 }
@@ -61,8 +62,8 @@ std::uint64_t Payload::count_wrong() const {
   std::uint64_t wrong = 0;
   std::vector<std::byte> staged;
   for (const Buffer& sink : sinks) {
-    for (const std::span<const Stretch> lane : lanes) {
-      for (const auto [from, to, bytes] : overwrites_ ? lane.last(1) : lane) {
+    for (const std::span<const CopyRange> sub_executor : sub_executors) {
+      for (const auto [from, to, bytes] : overwrites_ ? sub_executor.last(1) : sub_executor) {
         for (Bytes at; at < bytes; at += kStaged) {
           staged.resize(least(kStaged, bytes - at).count);
           sink.device->copy_now(

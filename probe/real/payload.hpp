@@ -7,7 +7,7 @@
 namespace lockstep::probe {
 
 /// Offsets into every source and every sink.
-struct Stretch {
+struct CopyRange {
   Bytes from;
   Bytes to;
   Bytes bytes;
@@ -22,7 +22,7 @@ class Payload {
 
   std::vector<Buffer> sources;
   std::vector<Buffer> sinks;
-  std::vector<std::vector<Stretch>> lanes;  ///< the work of each, in order
+  std::vector<std::vector<CopyRange>> sub_executors;  ///< the work of each, in order
 
   /// The 4-byte words of the sinks that are not the sum of the sources.
   std::uint64_t count_wrong() const;
@@ -32,7 +32,7 @@ class Payload {
   void fill(const Buffer& source, Rank term) const;
 
   check::Pattern pattern_;
-  bool overwrites_;  ///< each lane's stretches all go to its one tile
+  bool overwrites_;  ///< each sub-executor's stretches all go to its one tile
 };
 
 }  // namespace lockstep::probe

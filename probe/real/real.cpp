@@ -8,11 +8,11 @@
 #include <set>
 #include <thread>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 #include "probe/real/task.hpp"
 #include "probe/syntax.hpp"
 #include "runtime/bootstrap/launcher.hpp"
-#include "runtime/job.hpp"
+#include "runtime/discovery/job.hpp"
 
 namespace lockstep::probe {
 namespace {
@@ -21,7 +21,7 @@ constexpr std::chrono::microseconds kIdlePause{50};
 
 std::unique_ptr<runtime::Mesh> join_nodes(const tuner::Settings& settings) {
   runtime::MeshOptions options = runtime::mesh_options(settings);
-  const std::optional<runtime::Launch> launch = runtime::find_launch();
+  const std::optional<runtime::LauncherInfo> launch = runtime::find_launch();
   if (launch && launch->ranks > 1) return runtime::join_launch(*launch, options);
   options.local = runtime::MeshOptions().local;
   return std::make_unique<runtime::Mesh>(runtime::open_rendezvous(options.local), Rank{0}, 1,
@@ -31,7 +31,7 @@ std::unique_ptr<runtime::Mesh> join_nodes(const tuner::Settings& settings) {
 std::uint64_t digest_of(const Round& round) {
   std::uint64_t digest = 0;
   for (const Transfer& transfer : round) {
-    digest = hash_of(digest, std::hash<std::string>()(spelled(transfer)), transfer.lanes,
+    digest = hash_of(digest, std::hash<std::string>()(spelled(transfer)), transfer.sub_executors,
                      transfer.bytes.count);
   }
   return digest;
@@ -82,7 +82,7 @@ class RoundRunner {
         note_failure(i, fields.take<std::string>());
       }
     }
-    each_task([&](std::size_t i, Task& task) {
+    each_task([&](std::size_t i, TransferTask& task) {
       task.connect(offers.at({i, round_[i].from().node}), offers.at({i, round_[i].to().node}));
     });
   }
@@ -93,7 +93,7 @@ class RoundRunner {
     for (Outcome& outcome : outcomes_) outcome.time = {};
     for (int iteration = 0; iteration < iterations; ++iteration) {
       std::set<std::size_t> running;
-      each_task([&](std::size_t i, Task& task) {
+      each_task([&](std::size_t i, TransferTask& task) {
         if (round_[i].node != host_.number()) return;
         task.start();
         running.insert(i);
@@ -104,8 +104,9 @@ class RoundRunner {
 
   std::vector<Outcome> finish() && {
     meet();
-    each_task(
-        [&](std::size_t i, Task&) { outcomes_[i].wrong = shares_[i].payload->count_wrong(); });
+    each_task([&](std::size_t i, TransferTask&) {
+      outcomes_[i].wrong = shares_[i].payload->count_wrong();
+    });
     runtime::Packet own = runtime::pack(shares_.size());
     for (const auto& [i, share] : shares_) {
       const Outcome mine = std::exchange(outcomes_[i], {});
@@ -129,7 +130,7 @@ class RoundRunner {
  private:
   struct Share {
     std::optional<Payload> payload;
-    std::unique_ptr<Task> task;  ///< null once the transfer has failed
+    std::unique_ptr<TransferTask> task;  ///< null once the transfer has failed
   };
 
   /// Linux would grant the memory, and then kill the process that touches it.
@@ -159,7 +160,7 @@ class RoundRunner {
     if (const auto share = shares_.find(i); share != shares_.end()) share->second.task.reset();
   }
 
-  void each_task(const std::function<void(std::size_t, Task&)>& action) {
+  void each_task(const std::function<void(std::size_t, TransferTask&)>& action) {
     for (const auto& [i, share] : shares_) {
       try {
         if (share.task) action(i, *share.task);
@@ -172,7 +173,7 @@ class RoundRunner {
   void await(std::set<std::size_t>& running, int iterations) {
     while (!running.empty()) {
       const bool busy = host_.poll_nics();
-      each_task([&](std::size_t i, Task& task) {
+      each_task([&](std::size_t i, TransferTask& task) {
         const std::optional<Time> time = running.contains(i) ? task.poll() : std::nullopt;
         if (!time) return;
         outcomes_[i].time += *time / iterations;

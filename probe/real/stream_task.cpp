@@ -1,9 +1,9 @@
 // Transfers that run on a stream. CPU threads and GPUs run the collectives' own kernel, on a plan
 // with one kind of move, so a probe measures the code that will carry the traffic.
 #include "backend/cpu/cpu_device.hpp"
-#include "model/builder.hpp"
+#include "model/plan/builder.hpp"
 #include "probe/real/task.hpp"
-#include "runtime/arena.hpp"
+#include "runtime/common/arena.hpp"
 
 namespace lockstep::probe {
 namespace {
@@ -19,9 +19,9 @@ Plan plan_of(const Payload& payload) {
   const Move move{ports(payload.sources.size(), PortKind::input),
                   ports(payload.sinks.size(), PortKind::output)};
   PlanBuilder builder(Rank{0});
-  for (const std::vector<Stretch>& lane : payload.lanes) {
-    builder.begin_lane();
-    for (const auto [from, to, bytes] : lane) {
+  for (const std::vector<CopyRange>& sub_executor : payload.sub_executors) {
+    builder.begin_thread_block();
+    for (const auto [from, to, bytes] : sub_executor) {
       builder.begin_loop({.input = {from},
                           .output = {to},
                           .extent = kNoExtent,
@@ -35,7 +35,7 @@ Plan plan_of(const Payload& payload) {
   return std::move(builder).finish({0});
 }
 
-class StreamTask final : public Task {
+class StreamTask final : public TransferTask {
  public:
   StreamTask(const Host& host, const Transfer& transfer, const Payload& payload)
       : transfer_(transfer),
@@ -53,8 +53,8 @@ class StreamTask final : public Task {
       throw Failure("the driver of GPU {} has no batched copies", transfer.device);
     }
     for (const backend::Memory& sink : sinks_) {
-      for (const std::vector<Stretch>& lane : payload.lanes) {
-        const auto [from, to, bytes] = lane.front();
+      for (const std::vector<CopyRange>& sub_executor : payload.sub_executors) {
+        const auto [from, to, bytes] = sub_executor.front();
         copies_.push_back({sink.device + to.count, sources_[0].device + from.count, bytes});
       }
     }
@@ -115,15 +115,16 @@ class StreamTask final : public Task {
 
   void load(const Plan& plan) {
     const Bytes head{sizeof(kernels::Status)};
-    status_ = device_.allocate(head + Bytes{sizeof(kernels::LaneStatus)} * plan.lanes.size(),
-                               backend::MemoryKind::pinned);
+    status_ = device_.allocate(
+        head + Bytes{sizeof(kernels::ThreadBlockStatus)} * plan.thread_blocks.size(),
+        backend::MemoryKind::pinned);
     launch_.context = {.counters = upload(std::vector<kernels::Counters>(1)),
                        .status = status_.on_device<kernels::Status>(),
-                       .lane_status = status_.on_device<kernels::LaneStatus>(head)};
-    launch_.program = {upload(plan.lanes), upload(plan.loops), upload(plan.instructions),
+                       .thread_block_status = status_.on_device<kernels::ThreadBlockStatus>(head)};
+    launch_.program = {upload(plan.thread_blocks), upload(plan.loops), upload(plan.instructions),
                        upload(plan.walks), upload(plan.ports)};
     launch_.endpoints = upload(std::vector<kernels::Endpoint*>(plan.ports.size()));
-    launch_.lanes = static_cast<std::int32_t>(plan.lanes.size());
+    launch_.thread_blocks = static_cast<std::int32_t>(plan.thread_blocks.size());
     launch_.calls = 1;
     launch_.bindings[0] = {
         .input = sources_[0].device,
@@ -150,8 +151,8 @@ class StreamTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> stream_task(const Host& host, const Transfer& transfer,
-                                  const Payload& payload) {
+std::unique_ptr<TransferTask> stream_task(const Host& host, const Transfer& transfer,
+                                          const Payload& payload) {
   return std::make_unique<StreamTask>(host, transfer, payload);
 }
 

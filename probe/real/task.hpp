@@ -5,9 +5,9 @@
 
 namespace lockstep::probe {
 
-class Task {
+class TransferTask {
  public:
-  virtual ~Task() = default;
+  virtual ~TransferTask() = default;
 
   /// What the other end must know of this one.
   virtual runtime::Packet offer() const { return {}; }
@@ -25,10 +25,11 @@ class Task {
 // The transfer and the payload must outlive the task.
 
 /// For a CPU, a kernel or a copy engine.
-std::unique_ptr<Task> stream_task(const Host& host, const Transfer& transfer,
-                                  const Payload& payload);
+std::unique_ptr<TransferTask> stream_task(const Host& host, const Transfer& transfer,
+                                          const Payload& payload);
 
-std::unique_ptr<Task> nic_task(const Host& host, const Transfer& transfer, const Payload& payload,
-                               std::chrono::duration<double> timeout);
+std::unique_ptr<TransferTask> nic_task(const Host& host, const Transfer& transfer,
+                                       const Payload& payload,
+                                       std::chrono::duration<double> timeout);
 
 }  // namespace lockstep::probe

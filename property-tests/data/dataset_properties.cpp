@@ -6,7 +6,7 @@
 
 #include "tests/support/sweeps.hpp"
 #include "tuner/data/compare.hpp"
-#include "tuner/data/screen.hpp"
+#include "tuner/data/outliers.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -17,15 +17,15 @@ std::vector<Measurement> noisy_sweep(std::mt19937& random, double deviation) {
   return rows;
 }
 
-RC_GTEST_PROP(Screen, FlagsJustThePlantedStallInAnyOrder, (unsigned seed)) {
+RC_GTEST_PROP(Outliers, FlagsJustThePlantedStallInAnyOrder, (unsigned seed)) {
   std::mt19937 random(seed);
   std::vector<Measurement> rows = noisy_sweep(random, 0.1);
   const int stalled = static_cast<int>(random() % rows.size());
   rows[stalled].time *= 20;
   std::shuffle(rows.begin(), rows.end(), random);
-  const Screened screened = screen(rows);
-  RC_ASSERT(screened.flagged.size() == 1U);
-  RC_ASSERT(screened.flagged[0].row.source.line == stalled + 1);
+  const FilteredRows filtered = filter_outliers(rows);
+  RC_ASSERT(filtered.flagged.size() == 1U);
+  RC_ASSERT(filtered.flagged[0].row.source.line == stalled + 1);
 }
 
 TEST(Compare, RarelyTakesNoiseForARegressionAndRarelyMissesOne) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "kernels/host_access.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 #include "tests/rig/rig.hpp"
 
 namespace lockstep::test {
@@ -84,7 +84,7 @@ Observation run_calls(Protocol protocol, int calls, int bits, std::uint64_t firs
   for (int call = 0; call < calls; ++call) {
     staged.push_back(pick_call(rig, protocol, bits));
     for (const kernels::Launch& launch : staged.back().launches) {
-      if (launch.lanes > 0) launches[index(launch.context.rank)].push_back(launch);
+      if (launch.thread_blocks > 0) launches[index(launch.context.rank)].push_back(launch);
     }
   }
 

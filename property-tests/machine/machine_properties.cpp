@@ -6,9 +6,9 @@
 #include <random>
 
 #include "backend/sim/simulator.hpp"
-#include "model/cost.hpp"
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/cost/cost.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
 #include "tuner/calibrate/calibrate.hpp"
 
@@ -31,7 +31,7 @@ void check_few(int cases, Property property) {
   FAIL() << message.str();
 }
 
-/// The mesh, with each latency, step cost and lane rate within a factor of two of its own.
+/// The mesh, with each latency, step cost and thread block rate within a factor of two of its own.
 Machine pick_machine(int gpus) {
   Machine machine = test::mesh_machine(gpus);
   machine.capabilities.channels = 2 * gpus;
@@ -40,7 +40,7 @@ Machine pick_machine(int gpus) {
   for (const Protocol protocol : every<Protocol>()) {
     ProtocolPerformance& own = machine.performance.protocols[protocol];
     own.step *= scale();
-    own.lane_rate = own.lane_rate * (scale() / 4);
+    own.thread_block_rate = own.thread_block_rate * (scale() / 4);
     own.gpu_link.latency *= scale();
     own.network.latency *= scale();
   }
@@ -102,7 +102,8 @@ TEST(Calibration, RecoversKnownParametersFromNoisySimulations) {
         within(0.1, (found.step + found.gpu_link.latency) / (known.step + known.gpu_link.latency)));
     RC_ASSERT(
         within(0.1, (found.step + found.network.latency) / (known.step + known.network.latency)));
-    RC_ASSERT(within(0.1, found.lane_rate.bytes_per_s / known.lane_rate.bytes_per_s));
+    RC_ASSERT(
+        within(0.1, found.thread_block_rate.bytes_per_s / known.thread_block_rate.bytes_per_s));
     RC_ASSERT(within(0.25, fitted.performance.launch / truth.performance.launch));
     for (const Algorithm algorithm : {Algorithm::ring, Algorithm::tree}) {
       for (const Bytes size : {1_KiB, 1_MiB, 32_MiB}) {
@@ -171,11 +172,11 @@ RC_GTEST_PROP(CostModel, AgreesWithTheSimulatorOnUncontendedFabrics, ()) {
   RC_LOG() << fmt::format("{} {} {} {}, {} on {} nodes of {}: {}", collective, choice.algorithm,
                           choice.variant, choice.protocol, readable(size), job.nodes(), gpus,
                           ratio);
-  // One critical path cannot stand for lanes of unequal length that wait for each other.
-  const bool unequal_lanes =
+  // One critical path cannot stand for thread blocks of unequal length that wait for each other.
+  const bool unequal_thread_blocks =
       collective == Collective::alltoallv ||
       (choice.algorithm == Algorithm::hierarchical && choice.protocol != Protocol::simple);
-  RC_ASSERT(within(unequal_lanes ? 0.15 : 0.05, ratio));
+  RC_ASSERT(within(unequal_thread_blocks ? 0.15 : 0.05, ratio));
 }
 
 }  // namespace

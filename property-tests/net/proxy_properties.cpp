@@ -40,13 +40,14 @@ RC_GTEST_PROP(Proxy, ConsumesExactlyTheStepsThatTheKernelPublishes, ()) {
   job.variables["RCCL_NET_SHARED_HOST_HUGEPAGES"] = "0";  // they take longer to clear
   const Topology topology(job.machine, place_in_order(job.machine, job.layout));
   const std::array runs{any_run(topology), any_run(topology), any_run(topology)};
-  std::vector<std::uint8_t> lent_by_rank(topology.ranks());
-  for (std::uint8_t& lent : lent_by_rank) lent = any_below<std::uint8_t>(4);
+  std::vector<std::uint8_t> nic_registered_by_rank(topology.ranks());
+  for (std::uint8_t& nic_registered : nic_registered_by_rank)
+    nic_registered = any_below<std::uint8_t>(4);
 
   const auto errors = run_ranks(job, [&](ProxiedRank& self) {
     for (ProxiedRank::Run run : runs) {
-      run.lent = lent_by_rank[index(self.mesh.rank())];
-      if (run.which.registered) run.lent |= kernels::kOutputLent;
+      run.nic_registered = nic_registered_by_rank[index(self.mesh.rank())];
+      if (run.which.registered) run.nic_registered |= kernels::kOutputOnNic;
       const std::string wrong = self.run(run);
       if (!wrong.empty()) throw Failure("{}: {}", run.which.name(), wrong);
     }

@@ -7,8 +7,8 @@
 #include <random>
 #include <set>
 
-#include "model/one_sided.hpp"
-#include "model/topology.hpp"
+#include "model/algorithms/one_sided.hpp"
+#include "model/machine/topology.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep::one_sided {
@@ -91,8 +91,8 @@ class Interleaver {
     std::map<Rank, std::uint64_t> awaited;  ///< by the rounds' waits so far
     std::deque<Round> rounds;
     std::uint64_t wave = 0;
-    std::vector<Transfer> copying;
-    std::map<Rank, std::deque<Transfer>> with_proxy;
+    std::vector<Put> copying;
+    std::map<Rank, std::deque<Put>> with_proxy;
   };
 
   void begin_group(Actor& actor) {
@@ -124,7 +124,7 @@ class Interleaver {
         counts, [&](const auto& entry) { return signals_[{entry.first, rank}] >= entry.second; });
   }
 
-  void land(Actor& actor, const Transfer& transfer) {
+  void land(Actor& actor, const Put& transfer) {
     PutState& put = *actor.puts.at(transfer.call);
     RC_ASSERT(have_come(actor.rank, put.preceding));
     const std::deque<PutState>& puts = puts_[{actor.rank, transfer.peer}];
@@ -172,7 +172,7 @@ class Interleaver {
       actor.copying = round.wave(actor.wave++);
       std::ranges::shuffle(actor.copying, random_);
     } else {
-      for (const Transfer& transfer : std::exchange(round.proxied, {}))
+      for (const Put& transfer : std::exchange(round.proxied, {}))
         actor.with_proxy[transfer.peer].push_back(transfer);
       for (const Tally& tally : std::exchange(round.signals, {})) signal(actor.rank, tally);
       for (const Tally& tally : std::exchange(round.waits, {}))
@@ -181,7 +181,7 @@ class Interleaver {
   }
 
   void step_proxy(Actor& actor, Rank peer) {
-    std::deque<Transfer>& queue = actor.with_proxy.at(peer);
+    std::deque<Put>& queue = actor.with_proxy.at(peer);
     land(actor, queue.front());
     if (queue.front().signals) signal(actor.rank, {peer, 1});
     queue.pop_front();
@@ -215,7 +215,7 @@ RC_GTEST_PROP(RoundProperties, WavesCoverEachPutExactlyOnce, ()) {
   const Rank rank{pick(0, script.topology.ranks() - 1)};
   for (const Group& group : script.groups[index(rank)]) {
     std::vector<Bytes> covered(group.size());
-    const auto cover = [&](const Transfer& transfer, bool proxied) {
+    const auto cover = [&](const Put& transfer, bool proxied) {
       RC_ASSERT(transfer.peer == group[transfer.call].peer);
       RC_ASSERT(proxied == group[transfer.call].proxied);
       RC_ASSERT(transfer.from == covered[transfer.call] && transfer.to == transfer.from);
@@ -225,14 +225,14 @@ RC_GTEST_PROP(RoundProperties, WavesCoverEachPutExactlyOnce, ()) {
     for (const Round& round : plan_rounds(script.topology, group, rank, script.chunk)) {
       for (std::uint64_t wave = 0; wave < round.waves(); ++wave) {
         std::set<Rank> peers;
-        for (const Transfer& copy : round.wave(wave)) {
+        for (const Put& copy : round.wave(wave)) {
           RC_ASSERT(copy.moves_data() && copy.bytes <= round.chunk &&
                     peers.insert(copy.peer).second);
           cover(copy, false);
         }
         RC_ASSERT(!peers.empty());
       }
-      for (const Transfer& transfer : round.proxied) cover(transfer, true);
+      for (const Put& transfer : round.proxied) cover(transfer, true);
     }
     for (std::size_t call = 0; call < group.size(); ++call)
       RC_ASSERT(covered[call] == group[call].bytes);

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <random>
 
-#include "model/cursor.hpp"
 #include "model/fifo.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
+#include "model/plan/cursor.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/planned_job.hpp"
 
@@ -35,7 +35,7 @@ Topology pick_topology() {
   const int missing = pick(0, 4);
   std::erase_if(machine.links, [&](GpuLink link) { return (link.from + link.to) % 4 < missing; });
   machine.capabilities.ll128_line = pick(0, 1) == 0 ? 64_B : 128_B;
-  machine.capabilities.max_lanes = pick(24, 128);
+  machine.capabilities.max_thread_blocks = pick(24, 128);
   for (const Protocol protocol : every<Protocol>()) {
     machine.capabilities.fifo_bytes[protocol] = 1_B * pick(2048, 40000);
   }
@@ -110,8 +110,8 @@ RC_GTEST_PROP(PlanProperties, SkippingPassesAndTwinsNeverChangesTheVerdict, ()) 
       if (change == 1) loop.slice = kPack * amount * 4;
       if (change == 2) loop.extent = least(loop.extent, 1_KiB * amount * amount);
     }
-    if (change == 3) std::ranges::reverse(plan.lanes);
-    if (change == 4) plan.lanes = {{0, static_cast<std::uint32_t>(plan.loops.size())}};
+    if (change == 3) std::ranges::reverse(plan.thread_blocks);
+    if (change == 4) plan.thread_blocks = {{0, static_cast<std::uint32_t>(plan.loops.size())}};
   }
   RC_ASSERT(is_proved(job, Depth::shapes) == is_proved(job, Depth::every_step));
 }
@@ -128,9 +128,9 @@ void prove_group(const Topology& topology, const std::vector<std::vector<Call>>&
   verify(topology, groups, plans);
 }
 
-RC_GTEST_PROP(PlanProperties, GroupedMessagesCannotDeadlockInAnyOrderOnFewLanes, ()) {
+RC_GTEST_PROP(PlanProperties, GroupedMessagesCannotDeadlockInAnyOrderOnFewThreadBlocks, ()) {
   Machine machine = test::mesh_machine(6);
-  machine.capabilities.max_lanes = pick(2, 9);
+  machine.capabilities.max_thread_blocks = pick(2, 9);
   const Topology topology(machine, 1, pick(1, 6));
   std::vector<std::vector<Call>> groups(topology.ranks());
   const int messages = pick(1, kMaxCallsPerPlan / 2);

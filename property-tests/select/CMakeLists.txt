@@ -1,1 +1,1 @@
-lockstep_test(select_properties LIBRARIES lockstep_tuner rapidcheck)
+lockstep_test(select_properties LIBRARIES lockstep_tune rapidcheck)

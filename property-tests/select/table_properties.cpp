@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
-#include "tuner/select.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
+#include "tuner/select/select.hpp"
 
 namespace lockstep::tuner {
 namespace {

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "backend/sim/simulator.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep::sim {

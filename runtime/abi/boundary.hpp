@@ -5,8 +5,8 @@
 
 #include <bit>
 
-#include "runtime/errors.hpp"
-#include "runtime/group.hpp"
+#include "runtime/common/errors.hpp"
+#include "runtime/communicator/group.hpp"
 
 namespace lockstep::runtime {
 

@@ -1,7 +1,7 @@
 // The nccl functions that make communicators.
 #include "runtime/abi/boundary.hpp"
 #include "runtime/abi/handle.hpp"
-#include "runtime/regroup.hpp"
+#include "runtime/communicator/regroup.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -63,8 +63,8 @@ Admission admission_to(const JobId& job, int ranks, int rank, const tuner::Setti
 }
 
 void open_at_group_end(Group& group, ncclComm_t& comm, Admission admission) {
-  group.add_chore(static_cast<void*>(&comm),
-                  [&comm, given = std::move(admission)] { comm = open_handle(given); });
+  group.add_task(static_cast<void*>(&comm),
+                 [&comm, given = std::move(admission)] { comm = open_handle(given); });
 }
 
 ncclResult_t init_rank(const char* function, ncclComm_t* comm, int ranks, int rank, int id_count,
@@ -93,7 +93,7 @@ void open_child(Group& group, const std::shared_ptr<Communicator>& parent, ncclC
   child = nullptr;
   const tuner::Settings settings =
       config != nullptr ? settings_with(read_config(config)) : parent->settings();
-  group.add_chore(parent.get(), [parent, &child, settings, find = std::move(members)] {
+  group.add_task(parent.get(), [parent, &child, settings, find = std::move(members)] {
     const std::vector<Rank> ranks = find();
     if (!ranks.empty()) child = open_handle(admit_to_child(*parent, ranks, settings));
   });

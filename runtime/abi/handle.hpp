@@ -7,7 +7,7 @@
 
 #include <future>
 
-#include "runtime/communicator.hpp"
+#include "runtime/communicator/communicator.hpp"
 
 namespace lockstep::runtime {
 

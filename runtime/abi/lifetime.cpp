@@ -80,7 +80,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return grouped(__func__, [&](Group& group) {
     const std::shared_ptr<Communicator> communicator = communicator_of(comm);
-    group.add_chore(communicator.get(), [communicator] { communicator->finalize(); });
+    group.add_task(communicator.get(), [communicator] { communicator->finalize(); });
   });
 }
 

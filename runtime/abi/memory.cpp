@@ -70,7 +70,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, nc
     if ((winFlags & ~(NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING)) != 0) {
       throw BadInput("unknown window flags {}", winFlags);
     }
-    group.add_chore(communicator.get(), [=] {
+    group.add_task(communicator.get(), [=] {
       const SymmetricWindow& window = communicator->register_window(
           static_cast<std::byte*>(buff), Bytes{size}, (winFlags & NCCL_WIN_COLL_SYMMETRIC) != 0);
       *win = reinterpret_cast<ncclWindow_t>(const_cast<SymmetricWindow*>(&window));

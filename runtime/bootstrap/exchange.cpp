@@ -311,7 +311,7 @@ Exchange::~Exchange() {
 
 const Address& Exchange::address() const { return loop_->address; }
 
-std::vector<Answer> Exchange::ask(std::vector<Question> questions, const Patience& patience) {
+std::vector<Answer> Exchange::ask(std::vector<Question> questions, const WaitLimit& wait_limit) {
   // Shared, because an answer may come after this call has given up on it.
   struct Inbox {
     std::mutex mutex;
@@ -332,7 +332,8 @@ std::vector<Answer> Exchange::ask(std::vector<Question> questions, const Patienc
     }
   });
   std::unique_lock lock(inbox->mutex);
-  inbox->filled.wait_for(lock, patience.stop, patience.limit, [&] { return inbox->missing == 0; });
+  inbox->filled.wait_for(lock, wait_limit.stop, wait_limit.limit,
+                         [&] { return inbox->missing == 0; });
   return inbox->answers;
 }
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <stop_token>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 #include "runtime/bootstrap/packet.hpp"
 
 namespace lockstep::runtime {
@@ -43,11 +43,13 @@ struct Address {
 };
 
 /// How long a wait may last, and what ends it sooner.
-struct Patience {
+struct WaitLimit {
   std::chrono::milliseconds limit = std::chrono::minutes(10);
   std::stop_token stop;
 
-  Patience at_most(std::chrono::milliseconds other) const { return {std::min(limit, other), stop}; }
+  WaitLimit at_most(std::chrono::milliseconds other) const {
+    return {std::min(limit, other), stop};
+  }
 };
 
 struct Answer {
@@ -55,7 +57,7 @@ struct Answer {
     given,
     refused,  ///< the body is the reason
     gone,     ///< nothing listens at the address, or the connection broke
-    silent,   ///< patience ran out
+    silent,   ///< the wait limit ran out
   };
 
   Kind kind = Kind::silent;
@@ -88,7 +90,7 @@ class Exchange {
   const Address& address() const;
 
   /// Asks all the questions at once, and returns their answers in the same order.
-  std::vector<Answer> ask(std::vector<Question> questions, const Patience& patience);
+  std::vector<Answer> ask(std::vector<Question> questions, const WaitLimit& wait_limit);
 
  private:
   class Link;

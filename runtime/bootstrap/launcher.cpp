@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <thread>
 
-#include "model/files.hpp"
-#include "model/text.hpp"
-#include "model/topology.hpp"
+#include "base/files.hpp"
+#include "model/machine/topology.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -76,14 +76,14 @@ class IdFile {
   std::string path_;
 };
 
-JobId await_id_file(const std::string& path, const Patience& patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience.limit;
+JobId await_id_file(const std::string& path, const WaitLimit& wait_limit) {
+  const auto deadline = std::chrono::steady_clock::now() + wait_limit.limit;
   while (!std::filesystem::exists(path)) {
     if (std::chrono::steady_clock::now() > deadline) {
       throw Failure(
           "rank 0 did not write {} within {} ms. Run in a folder that all ranks share, or set "
           "MASTER_ADDR",
-          path, patience.limit.count());
+          path, wait_limit.limit.count());
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
@@ -92,10 +92,11 @@ JobId await_id_file(const std::string& path, const Patience& patience) {
 
 }  // namespace
 
-std::optional<Launch> find_launch() {
+std::optional<LauncherInfo> find_launch() {
   for (const LauncherVariables& names : known_launchers()) {
     if (variable(names.rank).empty() || variable(names.ranks).empty()) continue;
-    Launch launch{.launcher = names.launcher, .ranks = whole_variable(names.ranks, 1, kMaxRanks)};
+    LauncherInfo launch{.launcher = names.launcher,
+                        .ranks = whole_variable(names.ranks, 1, kMaxRanks)};
     launch.rank = Rank{whole_variable(names.rank, 0, launch.ranks - 1)};
     for (const char* name : {"SLURM_LOCALID", names.local_rank}) {
       if (!variable(name).empty()) launch.local_rank = whole_variable(name, 0, kMaxRanks);
@@ -106,7 +107,8 @@ std::optional<Launch> find_launch() {
   return std::nullopt;
 }
 
-std::unique_ptr<Mesh> join_launch(const Launch& launch, const MeshOptions& options, int round) {
+std::unique_ptr<Mesh> join_launch(const LauncherInfo& launch, const MeshOptions& options,
+                                  int round) {
   const std::hash<std::string> digest;
   const std::string occasion = fmt::format("{}{}", launch.job, round);
   const bool first = index(launch.rank) == 0;
@@ -122,7 +124,7 @@ std::unique_ptr<Mesh> join_launch(const Launch& launch, const MeshOptions& optio
     if (first) open_rendezvous(job.meeting_point, job.secret);
   } else {
     const std::string path = fmt::format(".lockstep-{:016x}.id", digest(occasion));
-    job = first ? open_rendezvous(options.local) : await_id_file(path, options.patience);
+    job = first ? open_rendezvous(options.local) : await_id_file(path, options.wait_limit);
     if (first) file.emplace(path, job);
   }
   return std::make_unique<Mesh>(job, launch.rank, launch.ranks, options);

@@ -5,7 +5,7 @@
 
 namespace lockstep::runtime {
 
-struct Launch {
+struct LauncherInfo {
   std::string launcher;
   Rank rank{};
   int ranks = 1;
@@ -14,11 +14,12 @@ struct Launch {
 };
 
 /// Empty outside a launcher. Throws BadInput if its variables make no sense.
-std::optional<Launch> find_launch();
+std::optional<LauncherInfo> find_launch();
 
 /// Collective. With MASTER_ADDR set, the ranks meet there, on the port after MASTER_PORT. Otherwise
 /// rank 0 leaves the job's id, for as long as it is needed, in a private file in the current
 /// folder. A job that joins several times gives each a new `round`.
-std::unique_ptr<Mesh> join_launch(const Launch& launch, const MeshOptions& options, int round = 0);
+std::unique_ptr<Mesh> join_launch(const LauncherInfo& launch, const MeshOptions& options,
+                                  int round = 0);
 
 }  // namespace lockstep::runtime

@@ -1,7 +1,7 @@
 #include "runtime/bootstrap/mesh.hpp"
 
-#include "model/text.hpp"
-#include "runtime/errors.hpp"
+#include "model/names.hpp"
+#include "runtime/common/errors.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -18,14 +18,14 @@ constexpr std::string_view kTreeTag = "tree";
 Mesh::Mesh(const JobId& job, Rank rank, int ranks, const MeshOptions& options)
     : rank_(rank),
       secret_(job.secret),
-      patience_(options.patience),
+      wait_limit_(options.wait_limit),
       members_(ranks),
       exchange_(options.local, job.secret,
                 [this](const Packet& question, const Exchange::Reply& reply) {
                   answer(question, reply);
                 }) {
   const Member self{rank, exchange_.address(), Name(options.host)};
-  for (const Member& neighbour : meet(exchange_, job, self, ranks, patience_)) {
+  for (const Member& neighbour : meet(exchange_, job, self, ranks, wait_limit_)) {
     members_.at(index(neighbour.rank)) = neighbour;
   }
   for (const Packet& packet : all_gather("joining the job", pack(self))) {
@@ -72,18 +72,18 @@ void Mesh::serve(Service service, Handler handler) {
 }
 
 std::vector<Answer> Mesh::ask_all(Service service, const std::vector<Question>& questions,
-                                  const Patience& patience) {
+                                  const WaitLimit& wait_limit) {
   std::vector<Exchange::Question> addressed;
   for (const Question& question : questions) {
     addressed.push_back({member(question.to).address, pack(service, rank_, question.body)});
     const std::scoped_lock lock(mutex_);
     acquaintances_.insert(question.to);
   }
-  return exchange_.ask(std::move(addressed), patience);
+  return exchange_.ask(std::move(addressed), wait_limit);
 }
 
 Packet Mesh::ask(Service service, Rank to, std::string_view body) {
-  return body_of(ask_all(service, {{to, Packet(body)}}, patience_).front(), to);
+  return body_of(ask_all(service, {{to, Packet(body)}}, wait_limit_).front(), to);
 }
 
 Packet Mesh::body_of(Answer answer, Rank from) const {
@@ -92,7 +92,7 @@ Packet Mesh::body_of(Answer answer, Rank from) const {
     case Answer::Kind::refused: throw Failure("{}: {}", describe(from), answer.body);
     case Answer::Kind::gone: throw Failure("{} has gone: {}", describe(from), answer.body);
     default:
-      if (patience_.stop.stop_requested()) throw Failure("the wait was aborted");
+      if (wait_limit_.stop.stop_requested()) throw Failure("the wait was aborted");
       throw Failure("{} does not answer", describe(from));
   }
 }
@@ -103,26 +103,27 @@ std::set<Rank> Mesh::acquaintances() const {
 }
 
 void Mesh::send(Rank to, std::string_view tag, std::string_view body) {
-  send(to, tag, body, patience_);
+  send(to, tag, body, wait_limit_);
 }
 
-void Mesh::send(Rank to, std::string_view tag, std::string_view body, const Patience& patience) {
-  body_of(ask_all(Service::mail, {{to, pack(tag, body)}}, patience).front(), to);
+void Mesh::send(Rank to, std::string_view tag, std::string_view body, const WaitLimit& wait_limit) {
+  body_of(ask_all(Service::mail, {{to, pack(tag, body)}}, wait_limit).front(), to);
 }
 
 /// For a sender that will wait for `to` next, or needs nothing more from it.
 void Mesh::post(Rank to, std::string_view tag, std::string_view body) {
-  ask_all(Service::mail, {{to, pack(tag, body)}}, patience_);
+  ask_all(Service::mail, {{to, pack(tag, body)}}, wait_limit_);
 }
 
 std::optional<Packet> Mesh::try_receive(Rank from, std::string_view tag) {
   return await_mail(from, tag, {.limit = {}});
 }
 
-std::optional<Packet> Mesh::await_mail(Rank from, std::string_view tag, const Patience& patience) {
+std::optional<Packet> Mesh::await_mail(Rank from, std::string_view tag,
+                                       const WaitLimit& wait_limit) {
   const std::pair key(from, std::string(tag));
   std::unique_lock lock(mutex_);
-  mail_came_.wait_for(lock, patience.stop, patience.limit, [&] { return mail_.contains(key); });
+  mail_came_.wait_for(lock, wait_limit.stop, wait_limit.limit, [&] { return mail_.contains(key); });
   const auto box = mail_.find(key);
   if (box == mail_.end()) return std::nullopt;
   Packet body = std::move(box->second.front());
@@ -131,20 +132,20 @@ std::optional<Packet> Mesh::await_mail(Rank from, std::string_view tag, const Pa
   return body;
 }
 
-Packet Mesh::receive(Rank from, std::string_view tag) { return receive(from, tag, patience_); }
+Packet Mesh::receive(Rank from, std::string_view tag) { return receive(from, tag, wait_limit_); }
 
-Packet Mesh::receive(Rank from, std::string_view tag, const Patience& patience) {
+Packet Mesh::receive(Rank from, std::string_view tag, const WaitLimit& wait_limit) {
   const auto await = [this](std::optional<Rank> rank) {
     const std::scoped_lock lock(mutex_);
     awaited_ = rank;
   };
   await(from);
-  const auto deadline = std::chrono::steady_clock::now() + patience.limit;
+  const auto deadline = std::chrono::steady_clock::now() + wait_limit.limit;
   std::optional<Packet> body;
   std::string trouble;
-  while (!(body = await_mail(from, tag, patience.at_most(kPingPeriod))) && trouble.empty()) {
-    if (patience.stop.stop_requested()) throw Failure("the wait was aborted");
-    const Patience brief{kPingTime, patience.stop};
+  while (!(body = await_mail(from, tag, wait_limit.at_most(kPingPeriod))) && trouble.empty()) {
+    if (wait_limit.stop.stop_requested()) throw Failure("the wait was aborted");
+    const WaitLimit brief{kPingTime, wait_limit.stop};
     if (std::chrono::steady_clock::now() >= deadline ||
         ask_all(Service::whereabouts, {{from}}, brief).front().kind == Answer::Kind::gone) {
       trouble = find_straggler(from, brief);
@@ -157,17 +158,17 @@ Packet Mesh::receive(Rank from, std::string_view tag, const Patience& patience) 
 }
 
 /// Follows who waits for whom, so that a rank which only waits is not blamed.
-std::string Mesh::find_straggler(Rank from, const Patience& patience) {
+std::string Mesh::find_straggler(Rank from, const WaitLimit& wait_limit) {
   Rank suspect = from;
   for (int hop = 0; hop < kLongestChain && member(suspect).address.port != 0; ++hop) {
-    const Answer answer = ask_all(Service::whereabouts, {{suspect}}, patience).front();
+    const Answer answer = ask_all(Service::whereabouts, {{suspect}}, wait_limit).front();
     if (answer.kind == Answer::Kind::gone) return describe(suspect) + " has gone";
     if (!answer.given()) return describe(suspect) + " does not answer";
     const auto next = unpack<std::optional<Rank>>(answer.body);
     if (!next || *next == rank_) break;
     suspect = *next;
   }
-  return fmt::format("{} has not come after {} ms", describe(suspect), patience_.limit.count());
+  return fmt::format("{} has not come after {} ms", describe(suspect), wait_limit_.limit.count());
 }
 
 std::vector<Packet> Mesh::all_gather(std::string_view what, const Packet& mine) {
@@ -177,7 +178,7 @@ std::vector<Packet> Mesh::all_gather(std::string_view what, const Packet& mine) 
     // Passed along the tree, the first account of a failure becomes every rank's.
     for (const Rank neighbour : tree_neighbours(rank_, ranks())) {
       const Packet letter = pack(kTreeTag, pack(false, std::string_view(failure.what())));
-      ask_all(Service::mail, {{neighbour, letter}}, patience_.at_most(kPingTime));
+      ask_all(Service::mail, {{neighbour, letter}}, wait_limit_.at_most(kPingTime));
     }
     throw PeerFailure("{}: {}", what, failure.what());
   }

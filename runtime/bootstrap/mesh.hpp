@@ -28,7 +28,7 @@ enum class Service : std::uint8_t {
 struct MeshOptions {
   Address local{Name("127.0.0.1")};  ///< where to listen
   std::string host = "localhost";    ///< for messages
-  Patience patience;
+  WaitLimit wait_limit;
 };
 
 /// Any thread may call any member, but only one at a time may call the collective ones. Waits end
@@ -50,7 +50,7 @@ class Mesh {
   Rank rank() const { return rank_; }
   int ranks() const { return static_cast<int>(members_.size()); }
   const Secret& secret() const { return secret_; }
-  const Patience& patience() const { return patience_; }
+  const WaitLimit& wait_limit() const { return wait_limit_; }
   const Member& member(Rank rank) const { return members_.at(index(rank)); }
   /// "rank 3 (host node17)"
   std::string describe(Rank rank) const;
@@ -61,9 +61,9 @@ class Mesh {
 
   /// Mail with one sender and tag is received in order. Sending does not wait for a receive.
   void send(Rank to, std::string_view tag, std::string_view body);
-  void send(Rank to, std::string_view tag, std::string_view body, const Patience& patience);
+  void send(Rank to, std::string_view tag, std::string_view body, const WaitLimit& wait_limit);
   Packet receive(Rank from, std::string_view tag);
-  Packet receive(Rank from, std::string_view tag, const Patience& patience);
+  Packet receive(Rank from, std::string_view tag, const WaitLimit& wait_limit);
   std::optional<Packet> try_receive(Rank from, std::string_view tag);
 
   /// Questions are refused until then, so follow it with a collective call. An empty handler ends
@@ -72,7 +72,7 @@ class Mesh {
   /// Throws unless the answer is given.
   Packet ask(Service service, Rank to, std::string_view body);
   std::vector<Answer> ask_all(Service service, const std::vector<Question>& questions,
-                              const Patience& patience);
+                              const WaitLimit& wait_limit);
   /// The answer's body, or a Failure that says what became of `from`.
   Packet body_of(Answer answer, Rank from) const;
 
@@ -82,13 +82,13 @@ class Mesh {
  private:
   void answer(const Packet& question, const Exchange::Reply& reply);
   void post(Rank to, std::string_view tag, std::string_view body);
-  std::optional<Packet> await_mail(Rank from, std::string_view tag, const Patience& patience);
-  std::string find_straggler(Rank from, const Patience& patience);
+  std::optional<Packet> await_mail(Rank from, std::string_view tag, const WaitLimit& wait_limit);
+  std::string find_straggler(Rank from, const WaitLimit& wait_limit);
   std::vector<Packet> gather_through_tree(std::string_view what, const Packet& mine);
 
   Rank rank_;
   Secret secret_;
-  Patience patience_;
+  WaitLimit wait_limit_;
   std::vector<Member> members_;
 
   mutable std::mutex mutex_;

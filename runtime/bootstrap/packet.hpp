@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::runtime {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <thread>
 
-#include "model/text.hpp"
-#include "runtime/errors.hpp"
+#include "model/names.hpp"
+#include "runtime/common/errors.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -17,17 +17,17 @@ constexpr std::chrono::seconds kVerdictTime{2};
 constexpr std::chrono::milliseconds kRedialTime{20};
 constexpr std::size_t kMostNamed = 8;
 
-struct Arrival {
+struct JoinRequest {
   Member member;
   int ranks = 0;  ///< 0 dismisses the meeting
-  std::chrono::milliseconds patience{};
+  std::chrono::milliseconds wait_limit{};
 };
 
 class Meeting {
  public:
   Meeting(const Address& local, const Secret& secret)
       : exchange_(local, secret, [this](const Packet& question, const Exchange::Reply& reply) {
-          arrive(unpack<Arrival>(question), reply);
+          arrive(unpack<JoinRequest>(question), reply);
         }) {}
 
   const Address& address() const { return exchange_.address(); }
@@ -35,7 +35,7 @@ class Meeting {
   void hold() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return first_.has_value(); });
-    changed_.wait_for(lock, first_->patience, [&] { return arrivals_ >= first_->ranks; });
+    changed_.wait_for(lock, first_->wait_limit, [&] { return arrivals_ >= first_->ranks; });
     if (refusal_.empty() && arrivals_ < first_->ranks) refuse(absentees());
     for (const auto& [rank, reply] : replies_) {
       std::vector<Member> neighbours;
@@ -48,7 +48,7 @@ class Meeting {
   }
 
  private:
-  void arrive(const Arrival& arrival, const Exchange::Reply& reply) {
+  void arrive(const JoinRequest& arrival, const Exchange::Reply& reply) {
     const std::scoped_lock lock(mutex_);
     if (!first_) first_ = arrival;
     ++arrivals_;
@@ -60,7 +60,7 @@ class Meeting {
     replies_[arrival.member.rank] = reply;
   }
 
-  std::string conflict(const Arrival& arrival) const {
+  std::string conflict(const JoinRequest& arrival) const {
     const Member& member = arrival.member;
     if (arrival.ranks != first_->ranks) {
       return fmt::format("rank {} expects {} ranks, but rank {} expects {}", member.rank,
@@ -79,7 +79,7 @@ class Meeting {
       if (!members_.contains(Rank{rank})) names.push_back(fmt::format("rank {}", rank));
     }
     return fmt::format("{} did not join within {} ms ({} of {} did)", fmt::join(names, ", "),
-                       first_->patience.count(), arrivals_, first_->ranks);
+                       first_->wait_limit.count(), arrivals_, first_->ranks);
   }
 
   void refuse(std::string reason) {
@@ -91,7 +91,7 @@ class Meeting {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::optional<Arrival> first_;
+  std::optional<JoinRequest> first_;
   int arrivals_ = 0;
   std::map<Rank, Member> members_;
   std::map<Rank, Exchange::Reply> replies_;
@@ -111,7 +111,7 @@ JobId open_rendezvous(const Address& local, const Secret& secret) {
 
 void dismiss_rendezvous(const JobId& job, const Address& local) {
   Exchange exchange(local, job.secret, [](const Packet&, const Exchange::Reply&) {});
-  exchange.ask({{job.meeting_point, pack(Arrival{})}}, {kVerdictTime});
+  exchange.ask({{job.meeting_point, pack(JoinRequest{})}}, {kVerdictTime});
 }
 
 std::vector<Rank> tree_neighbours(Rank rank, int ranks) {
@@ -124,17 +124,17 @@ std::vector<Rank> tree_neighbours(Rank rank, int ranks) {
 }
 
 std::vector<Member> meet(Exchange& exchange, const JobId& job, const Member& self, int ranks,
-                         const Patience& patience) {
+                         const WaitLimit& wait_limit) {
   if (job.format != JobId::kFormat) {
     throw BadInput("the unique id did not come from ncclGetUniqueId in this version of Lockstep");
   }
   const auto arrive = [&] {
     return exchange
-        .ask({{job.meeting_point, pack(Arrival{self, ranks, patience.limit})}},
-             {patience.limit + kVerdictTime, patience.stop})
+        .ask({{job.meeting_point, pack(JoinRequest{self, ranks, wait_limit.limit})}},
+             {wait_limit.limit + kVerdictTime, wait_limit.stop})
         .front();
   };
-  const auto deadline = std::chrono::steady_clock::now() + patience.limit;
+  const auto deadline = std::chrono::steady_clock::now() + wait_limit.limit;
   Answer answer = arrive();
   while (answer.kind == Answer::Kind::gone && job.prearranged &&
          std::chrono::steady_clock::now() < deadline) {
@@ -143,7 +143,7 @@ std::vector<Member> meet(Exchange& exchange, const JobId& job, const Member& sel
   }
   if (answer.given()) return unpack<std::vector<Member>>(answer.body);
   if (answer.kind == Answer::Kind::refused) throw PeerFailure("{}", answer.body);
-  if (patience.stop.stop_requested()) throw Failure("aborted while waiting for the other ranks");
+  if (wait_limit.stop.stop_requested()) throw Failure("aborted while waiting for the other ranks");
   throw Failure(
       "no answer from the process that made the unique id (as a rule, rank 0) at {}: {}. It has "
       "ended, the id was used before, or NCCL_SOCKET_IFNAME names a network that does not reach it",

@@ -24,7 +24,7 @@ struct Member {
   Name host;
 };
 
-/// Opens a meeting point, whose thread ends when the ranks have met or run out of patience.
+/// Opens a meeting point, whose thread ends when the ranks have met or run out of the wait limit.
 JobId open_rendezvous(const Address& local, const Secret& secret = random_secret());
 
 /// Closes a meeting point that no rank will use.
@@ -36,6 +36,6 @@ std::vector<Rank> tree_neighbours(Rank rank, int ranks);
 /// Waits until every rank has come, and returns this one's tree_neighbours(). Throws Failure, which
 /// names the ranks that are missing or at odds.
 std::vector<Member> meet(Exchange& exchange, const JobId& job, const Member& self, int ranks,
-                         const Patience& patience);
+                         const WaitLimit& wait_limit);
 
 }  // namespace lockstep::runtime

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "model/text.hpp"
-#include "model/topology.hpp"
-#include "model/workload.hpp"
+#include "model/machine/topology.hpp"
+#include "model/names.hpp"
+#include "model/workload/workload.hpp"
 
 namespace lockstep::runtime {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/endpoint.hpp"
-#include "model/call.hpp"
+#include "model/plan/call.hpp"
 
 namespace lockstep {
 struct Workload;

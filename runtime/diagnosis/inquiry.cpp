@@ -52,12 +52,12 @@ std::optional<Verdict> Inquiry::verdict() const {
   return verdict_;
 }
 
-void Inquiry::spread_verdict(const Patience& patience) {
+void Inquiry::spread_verdict(const WaitLimit& wait_limit) {
   std::set<Rank> peers;
   for (int ahead = 1; ahead < mesh_.ranks(); ahead *= 2) {
     peers.insert(Rank{(index(mesh_.rank()) + ahead) % mesh_.ranks()});
   }
-  mesh_.ask_all(Service::verdict, same_question(peers, testify({}).packed()), patience);
+  mesh_.ask_all(Service::verdict, same_question(peers, testify({}).packed()), wait_limit);
 }
 
 Testimony Inquiry::testify(std::vector<CallRecord> calls) const {
@@ -70,9 +70,9 @@ Testimony Inquiry::testify(std::vector<CallRecord> calls) const {
 }
 
 Inquiry::Testimonies Inquiry::ask(const std::set<Rank>& peers, const std::vector<CallRecord>& calls,
-                                  const Patience& patience) {
+                                  const WaitLimit& wait_limit) {
   const std::vector<Answer> answers =
-      mesh_.ask_all(Service::status, same_question(peers, pack(calls)), patience);
+      mesh_.ask_all(Service::status, same_question(peers, pack(calls)), wait_limit);
   Testimonies testimonies;
   const std::scoped_lock lock(mutex_);
   for (auto answer = answers.begin(); const Rank peer : peers) {
@@ -100,7 +100,7 @@ std::optional<Verdict> Inquiry::examine(const std::vector<CallRecord>& calls,
   return std::nullopt;
 }
 
-void Inquiry::say_farewell(Testimony::Presence how, const Patience& patience) {
+void Inquiry::say_farewell(Testimony::Presence how, const WaitLimit& wait_limit) {
   Testimony testimony = testify(log_.last(kCallsInFarewell));
   testimony.presence = how;
   std::set<Rank> peers = mesh_.acquaintances();
@@ -108,7 +108,7 @@ void Inquiry::say_farewell(Testimony::Presence how, const Patience& patience) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(peers, [&](Rank peer) { return farewells_.contains(peer); });
   }
-  mesh_.ask_all(Service::farewell, same_question(peers, testimony.packed()), patience);
+  mesh_.ask_all(Service::farewell, same_question(peers, testimony.packed()), wait_limit);
 }
 
 }  // namespace lockstep::runtime

@@ -23,17 +23,17 @@ class Inquiry {
   void set_verdict(Verdict verdict);
   std::optional<Verdict> verdict() const;
   /// Tells the ranks 1, 2, 4... ahead, who do likewise: a few dead ones cannot stop the news.
-  void spread_verdict(const Patience& patience);
+  void spread_verdict(const WaitLimit& wait_limit);
 
   /// What each of `peers` says about `calls`. For one that has left, that is its farewell.
   Testimonies ask(const std::set<Rank>& peers, const std::vector<CallRecord>& calls,
-                  const Patience& patience);
+                  const WaitLimit& wait_limit);
   /// A verdict that one of the testimonies holds, or a call that it shows to differ.
   std::optional<Verdict> examine(const std::vector<CallRecord>& calls,
                                  const Testimonies& testimonies) const;
 
   /// Leaves this rank's last testimony with the peers that it has dealt with.
-  void say_farewell(Testimony::Presence how, const Patience& patience);
+  void say_farewell(Testimony::Presence how, const WaitLimit& wait_limit);
 
   RankNamer namer() const {
     return [this](Rank rank) { return mesh_.describe(rank); };

@@ -5,23 +5,25 @@
 namespace lockstep::runtime {
 namespace {
 
-constexpr Bytes kLanesOffset{sizeof(kernels::Status)};
+constexpr Bytes kThreadBlocksOffset{sizeof(kernels::Status)};
 
 }  // namespace
 
 KernelMonitor::KernelMonitor(backend::Device& device, const Topology& topology, Rank rank)
-    : lanes_(topology.lane_budget()),
-      memory_(device.allocate(kLanesOffset + Bytes{sizeof(kernels::LaneStatus)} * lanes_,
-                              backend::MemoryKind::pinned)),
+    : thread_blocks_(topology.thread_block_budget()),
+      memory_(device.allocate(
+          kThreadBlocksOffset + Bytes{sizeof(kernels::ThreadBlockStatus)} * thread_blocks_,
+          backend::MemoryKind::pinned)),
       counters_(device.allocate(Bytes{sizeof(kernels::Counters)}, backend::MemoryKind::device)),
-      context_{.counters = counters_.on_device<kernels::Counters>(),
-               .status = memory_.on_device<kernels::Status>(),
-               .lane_status = memory_.on_device<kernels::LaneStatus>(kLanesOffset),
-               .rank = rank,
-               .ranks = topology.ranks(),
-               .ll128_line = static_cast<std::uint32_t>(topology.capabilities().ll128_line.count),
-               .fp8_fnuz = topology.capabilities().fp8_fnuz,
-               .has_proxy = topology.nodes() > 1} {}
+      context_{
+          .counters = counters_.on_device<kernels::Counters>(),
+          .status = memory_.on_device<kernels::Status>(),
+          .thread_block_status = memory_.on_device<kernels::ThreadBlockStatus>(kThreadBlocksOffset),
+          .rank = rank,
+          .ranks = topology.ranks(),
+          .ll128_line = static_cast<std::uint32_t>(topology.capabilities().ll128_line.count),
+          .fp8_fnuz = topology.capabilities().fp8_fnuz,
+          .has_proxy = topology.nodes() > 1} {}
 
 void KernelMonitor::retain(std::shared_ptr<const PostedPlan> plan) {
   const std::scoped_lock lock(mutex_);
@@ -49,21 +51,22 @@ std::optional<KernelMonitor::Launch> KernelMonitor::latest() const {
   return Launch{post->sequence, post->ticket, plan->second};
 }
 
-std::span<const kernels::LaneStatus> KernelMonitor::lanes() const {
-  return {memory_.on_host<kernels::LaneStatus>(kLanesOffset), static_cast<std::size_t>(lanes_)};
+std::span<const kernels::ThreadBlockStatus> KernelMonitor::thread_blocks() const {
+  return {memory_.on_host<kernels::ThreadBlockStatus>(kThreadBlocksOffset),
+          static_cast<std::size_t>(thread_blocks_)};
 }
 
 std::vector<kernels::Wait> KernelMonitor::waits() const {
   std::vector<kernels::Wait> waits;
-  for (const kernels::LaneStatus& lane : lanes()) {
-    std::ranges::copy(kernels::read_waits(lane), std::back_inserter(waits));
+  for (const kernels::ThreadBlockStatus& thread_block : thread_blocks()) {
+    std::ranges::copy(kernels::read_waits(thread_block), std::back_inserter(waits));
   }
   return waits;
 }
 
 std::optional<kernels::Mismatch> KernelMonitor::mismatch() const {
-  for (const kernels::LaneStatus& lane : lanes()) {
-    if (auto found = kernels::read_mismatch(lane)) return found;
+  for (const kernels::ThreadBlockStatus& thread_block : thread_blocks()) {
+    if (auto found = kernels::read_mismatch(thread_block)) return found;
   }
   return std::nullopt;
 }

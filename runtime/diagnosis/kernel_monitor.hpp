@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "kernels/host_access.hpp"
-#include "model/topology.hpp"
-#include "runtime/remote_fifos.hpp"
+#include "model/machine/topology.hpp"
+#include "runtime/common/remote_fifos.hpp"
 
 namespace lockstep::runtime {
 
@@ -39,10 +39,10 @@ class KernelMonitor {
   std::optional<kernels::Mismatch> mismatch() const;
 
  private:
-  std::span<const kernels::LaneStatus> lanes() const;
+  std::span<const kernels::ThreadBlockStatus> thread_blocks() const;
 
-  int lanes_;
-  backend::Memory memory_;  ///< a Status, and then the lanes
+  int thread_blocks_;
+  backend::Memory memory_;  ///< a Status, and then the thread blocks
   backend::Memory counters_;
   kernels::Context context_;
   mutable std::mutex mutex_;

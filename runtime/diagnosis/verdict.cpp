@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::runtime {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "kernels/status.hpp"
-#include "model/blame.hpp"
+#include "model/plan/blame.hpp"
 #include "runtime/bootstrap/packet.hpp"
 #include "runtime/diagnosis/call_log.hpp"
 

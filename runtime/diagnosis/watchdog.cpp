@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/errors.hpp"
+#include "runtime/common/errors.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -127,7 +127,7 @@ void Watchdog::audit() {
   if (calls.empty() || mesh_.ranks() == 1) return;
   const Rank next{(index(mesh_.rank()) + 1) % mesh_.ranks()};
   const Testimony testimony =
-      inquiry_.ask({next}, calls, mesh_.patience().at_most(kAnswerTime)).at(next);
+      inquiry_.ask({next}, calls, mesh_.wait_limit().at_most(kAnswerTime)).at(next);
   if (auto verdict = compare_calls(mesh_.rank(), calls, next, testimony.calls, inquiry_.namer())) {
     inquiry_.set_verdict(std::move(*verdict));
     monitor_.abort();
@@ -144,7 +144,7 @@ void Watchdog::inspect(const std::stop_token& stop) {
   // A survey asks every rank, so low ranks go first and their verdict spares the rest the trouble.
   const auto turn = kStagger * std::bit_width(static_cast<unsigned>(mesh_.rank()));
   const milliseconds longest = stalls.front().lasted;
-  if (longest >= mesh_.patience().limit + turn ||
+  if (longest >= mesh_.wait_limit().limit + turn ||
       (peer_gone_since_ &&
        std::min<Clock::duration>(now - *peer_gone_since_, longest) >= kLastWords + turn)) {
     survey(stalls, stop);

@@ -4,9 +4,9 @@
 #include <pugixml.hpp>
 #include <sstream>
 
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
-#include "model/machines/xml_terms.hpp"
+#include "base/files.hpp"
+#include "model/machine/machine_file.hpp"
+#include "model/machine/xml_names.hpp"
 #include "runtime/discovery/sysfs.hpp"
 
 namespace lockstep::runtime {

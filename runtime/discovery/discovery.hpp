@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <string_view>
 
-#include "model/machine.hpp"
-#include "tuner/settings.hpp"
+#include "model/machine/machine.hpp"
+#include "tuner/settings/settings.hpp"
 
 namespace lockstep::runtime {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "runtime/discovery/discovery.hpp"
 
 namespace lockstep::runtime {

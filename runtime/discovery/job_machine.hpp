@@ -1,9 +1,9 @@
 // The one machine that stands for every node of a job, and where the ranks are on it.
 #pragma once
 
-#include "model/topology.hpp"
+#include "model/machine/topology.hpp"
 #include "runtime/bootstrap/mesh.hpp"
-#include "tuner/settings.hpp"
+#include "tuner/settings/settings.hpp"
 
 namespace lockstep::runtime {
 

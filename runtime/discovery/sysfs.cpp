@@ -5,7 +5,7 @@
 #include <fstream>
 #include <map>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::runtime {
 namespace {

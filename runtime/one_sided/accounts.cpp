@@ -21,7 +21,7 @@ OpenAccounts& open_accounts() {
 
 }  // namespace
 
-Accounts::Accounts(Mesh& mesh, backend::Device& device, const Job& job)
+Accounts::Accounts(Mesh& mesh, backend::Device& device, const JobInfo& job)
     : mesh_(mesh),
       device_(device),
       accounts_bytes_(Bytes{sizeof(kernels::Account)} * mesh.ranks()),
@@ -49,7 +49,7 @@ kernels::Signals Accounts::blank_signals() const {
   return {.accounts = accounts_.on_device<kernels::Account>(),
           .proxied = postbox_.on_device<std::uint64_t>(kCounterBytes),
           .abandoned = accounts_.on_device<std::uint64_t>(accounts_bytes_),
-          .bell = postbox_.on_device<std::uint64_t>()};
+          .doorbell = postbox_.on_device<std::uint64_t>()};
 }
 
 Postbox Accounts::postbox() const {

@@ -1,20 +1,20 @@
 // The signal counters of one rank, and its way to those of its peers.
 #pragma once
 
-#include "runtime/job.hpp"
+#include "runtime/discovery/job.hpp"
 
 namespace lockstep::runtime {
 
-/// The words that signalling kernels and the courier share, as the host sees them.
+/// The words that signalling kernels and the one-sided proxy share, as the host sees them.
 struct Postbox {
-  std::uint64_t* bell;     ///< Signals::bell
-  std::uint64_t* proxied;  ///< Signals::proxied
+  std::uint64_t* doorbell;  ///< Signals::doorbell
+  std::uint64_t* proxied;   ///< Signals::proxied
 };
 
 class Accounts {
  public:
   /// Collective. A barrier must follow before any rank ends its own.
-  Accounts(Mesh& mesh, backend::Device& device, const Job& job);
+  Accounts(Mesh& mesh, backend::Device& device, const JobInfo& job);
 
   /// With nothing to do yet.
   kernels::Signals blank_signals() const;

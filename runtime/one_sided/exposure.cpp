@@ -1,11 +1,11 @@
 #include "runtime/one_sided/exposure.hpp"
 
-#include "model/cluster.hpp"
-#include "runtime/proxy/network.hpp"
+#include "model/machine/cluster.hpp"
+#include "runtime/network/network.hpp"
 
 namespace lockstep::runtime {
 
-Exposure::Exposure(const Mesh& mesh, backend::Device& device, const Job& job,
+Exposure::Exposure(const Mesh& mesh, backend::Device& device, const JobInfo& job,
                    const tuner::Settings& settings)
     : mesh_(mesh), device_(device), job_(job), settings_(settings) {}
 

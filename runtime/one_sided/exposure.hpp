@@ -1,16 +1,16 @@
-// The courier's NICs, and this rank's windows as those NICs know them. Both are set up on first
-// use, so a job that makes no one-sided call across the network pays nothing.
+// The one-sided proxy's NICs, and this rank's windows as those NICs know them. Both are set up on
+// first use, so a job that makes no one-sided call across the network pays nothing.
 #pragma once
 
 #include "backend/net/transport.hpp"
-#include "runtime/job.hpp"
+#include "runtime/discovery/job.hpp"
 
 namespace lockstep::runtime {
 
 /// Not safe for several threads.
 class Exposure {
  public:
-  Exposure(const Mesh& mesh, backend::Device& device, const Job& job,
+  Exposure(const Mesh& mesh, backend::Device& device, const JobInfo& job,
            const tuner::Settings& settings);
 
   struct NicPair {
@@ -47,7 +47,7 @@ class Exposure {
 
   const Mesh& mesh_;
   backend::Device& device_;
-  const Job& job_;
+  const JobInfo& job_;
   const tuner::Settings& settings_;
   std::map<int, std::unique_ptr<net::Nic>> nics_;
   std::map<std::uint32_t, Exposed> windows_;  ///< by SymmetricWindow::number

@@ -19,14 +19,14 @@ std::span<const one_sided::Tally> take_tallies(std::span<const one_sided::Tally>
 
 }  // namespace
 
-OneSided::OneSided(const Courier::Surroundings& surroundings, const Windows& windows)
+OneSided::OneSided(const OneSidedProxy::Surroundings& surroundings, const Windows& windows)
     : around_(surroundings),
       windows_(windows),
       accounts_(around_.mesh, around_.device, around_.job),
-      courier_(surroundings, accounts_.postbox()) {}
+      proxy_(surroundings, accounts_.postbox()) {}
 
 void OneSided::add_window(const SymmetricWindow& window) {
-  courier_.add_window(window.number, window.start, window.sizes[index(around_.mesh.rank())]);
+  proxy_.add_window(window.number, window.start, window.sizes[index(around_.mesh.rank())]);
   around_.mesh.barrier("opening a window to puts");
 }
 
@@ -67,7 +67,7 @@ OneSided::Prepared OneSided::prepare(std::span<const OneSidedRequest> requests, 
   for (const one_sided::Round& round : prepared.rounds) {
     for (const one_sided::Tally& tally : round.signals) accounts_.counter_at(tally.peer);
     std::vector<Delivery> deliveries;
-    for (const one_sided::Transfer& transfer : round.proxied) {
+    for (const one_sided::Put& transfer : round.proxied) {
       const auto& [source, target] = places[transfer.call];
       deliveries.push_back(target == nullptr
                                ? Delivery{.peer = transfer.peer, .signals = true}
@@ -76,10 +76,10 @@ OneSided::Prepared OneSided::prepare(std::span<const OneSidedRequest> requests, 
                                           requests[transfer.call].offset + transfer.to,
                                           transfer.bytes, transfer.signals});
     }
-    prepared.consignments.push_back(
-        deliveries.empty() ? 0 : courier_.consign(std::move(deliveries), captured));
+    prepared.batches.push_back(deliveries.empty() ? 0
+                                                  : proxy_.submit(std::move(deliveries), captured));
     around_.log.info(
-        tuner::Subsystem::coll,
+        Subsystem::coll,
         "rank {}, one-sided round: {} copies in {} waves, {} proxied, {} signals, {} waits", self,
         round.copies.size(), round.waves(), round.proxied.size(), round.signals.size(),
         round.waits.size());
@@ -96,7 +96,7 @@ void OneSided::launch_copies(const one_sided::Round& round, EndsOf ends_of, back
   std::vector<backend::Copy> copies;
   for (std::uint64_t wave = 0; wave < round.waves(); ++wave) {
     copies.clear();
-    for (const one_sided::Transfer& transfer : round.wave(wave)) {
+    for (const one_sided::Put& transfer : round.wave(wave)) {
       const Ends ends = ends_of(transfer);
       const backend::Copy copy{ends.target + transfer.to.count, ends.source + transfer.from.count,
                                transfer.bytes};
@@ -110,17 +110,17 @@ void OneSided::launch_copies(const one_sided::Round& round, EndsOf ends_of, back
   }
 }
 
-void OneSided::launch_signals(const one_sided::Round& round, std::uint64_t consignment,
+void OneSided::launch_signals(const one_sided::Round& round, std::uint64_t batch,
                               backend::Stream stream) {
   std::span<const one_sided::Tally> raises = round.signals;
   std::span<const one_sided::Tally> waits = round.waits;
   do {
     kernels::Launch launch{.context = around_.monitor.context(),
-                           .lanes = 1,
+                           .thread_blocks = 1,
                            .threads = around_.device.info().wave,
                            .signals = accounts_.blank_signals()};
     kernels::Signals& signals = launch.signals;
-    signals.consignment = std::exchange(consignment, 0);
+    signals.batch = std::exchange(batch, 0);
     for (const auto& [peer, count] : take_tallies(raises)) {
       signals.raise[signals.raises++] = {accounts_.counter_at(peer), peer, count};
     }
@@ -134,12 +134,11 @@ void OneSided::launch_signals(const one_sided::Round& round, std::uint64_t consi
 }
 
 void OneSided::launch(const Prepared& prepared, backend::Stream stream) {
-  const auto ends_of = [&](const one_sided::Transfer& copy) { return prepared.ends[copy.call]; };
-  for (auto consignment = prepared.consignments.begin();
-       const one_sided::Round& round : prepared.rounds) {
+  const auto ends_of = [&](const one_sided::Put& copy) { return prepared.ends[copy.call]; };
+  for (auto batch = prepared.batches.begin(); const one_sided::Round& round : prepared.rounds) {
     launch_copies(round, ends_of, stream, prepared.captured);
-    if (!round.only_copies()) launch_signals(round, *consignment, stream);
-    ++consignment;
+    if (!round.only_copies()) launch_signals(round, *batch, stream);
+    ++batch;
   }
 }
 
@@ -148,7 +147,7 @@ void OneSided::copy(const Plan& plan, const Call& call, const kernels::Binding& 
   const Topology& topology = around_.job.topology;
   const WindowSpot output =
       windows_.find(buffers.output, output_bytes(call, topology.ranks(), plan.rank));
-  const auto ends_of = [&](const one_sided::Transfer& copy) {
+  const auto ends_of = [&](const one_sided::Put& copy) {
     return Ends{buffers.input, output.window->parts[index(copy.peer)].device + output.offset.count};
   };
   for (const one_sided::Round& round : one_sided::rounds_of(topology, plan)) {

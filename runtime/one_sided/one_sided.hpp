@@ -1,11 +1,11 @@
-// Runs the rounds of model/one_sided.hpp on a stream: copies on the engines, the rest of a round as
-// a launch of one wave, and what is proxied through the courier.
+// Runs the rounds of model/algorithms/one_sided.hpp on a stream: copies on the engines, the rest of
+// a round as a launch of one wave, and what is proxied through the one-sided proxy.
 #pragma once
 
-#include "model/one_sided.hpp"
-#include "runtime/one_sided/courier.hpp"
+#include "model/algorithms/one_sided.hpp"
+#include "runtime/one_sided/one_sided_proxy.hpp"
 #include "runtime/one_sided/request.hpp"
-#include "runtime/windows.hpp"
+#include "runtime/windows/windows.hpp"
 
 namespace lockstep::runtime {
 
@@ -22,16 +22,16 @@ class OneSided {
   struct Prepared {
     std::vector<Ends> ends;  ///< by call
     std::vector<one_sided::Round> rounds;
-    std::vector<std::uint64_t> consignments;  ///< by round
+    std::vector<std::uint64_t> batches;  ///< by round
     bool captured = false;
   };
 
   /// Collective. A barrier must follow.
-  OneSided(const Courier::Surroundings& surroundings, const Windows& windows);
+  OneSided(const OneSidedProxy::Surroundings& surroundings, const Windows& windows);
 
   /// Collective: no rank may put to the window before all have added it.
   void add_window(const SymmetricWindow& window);
-  void remove_window(const SymmetricWindow& window) { courier_.remove_window(window.number); }
+  void remove_window(const SymmetricWindow& window) { proxy_.remove_window(window.number); }
 
   /// Throws BadInput if a put's window is dead, or either of its ranges leaves a window.
   void check(const OneSidedRequest& request) const { locate(request); }
@@ -54,13 +54,12 @@ class OneSided {
   template <typename EndsOf>
   void launch_copies(const one_sided::Round& round, EndsOf ends_of, backend::Stream stream,
                      bool captured);
-  void launch_signals(const one_sided::Round& round, std::uint64_t consignment,
-                      backend::Stream stream);
+  void launch_signals(const one_sided::Round& round, std::uint64_t batch, backend::Stream stream);
 
-  Courier::Surroundings around_;
+  OneSidedProxy::Surroundings around_;
   const Windows& windows_;
   Accounts accounts_;
-  Courier courier_;
+  OneSidedProxy proxy_;
 };
 
 }  // namespace lockstep::runtime

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "model/units.hpp"
+#include "base/units.hpp"
 
 namespace lockstep::runtime {
 

@@ -64,7 +64,7 @@ void Proxy::open(const Wanted& wanted) {
     questions.push_back({id.peer, pack(id, queue_pairs, address, fifos)});
   }
 
-  const std::vector<Answer> answers = mesh.ask_all(Service::proxy, questions, mesh.patience());
+  const std::vector<Answer> answers = mesh.ask_all(Service::proxy, questions, mesh.wait_limit());
   for (auto answer = answers.begin(); const auto& entry : wanted) {
     const LinkId& id = entry.first;
     const Packet body =
@@ -81,7 +81,7 @@ void Proxy::open(const Wanted& wanted) {
   for (const auto& entry : wanted) {
     in_phase(entry.first, "sending the first message", [&] {
       const auto settled = [&] { return links_[entry.first].settled(); };
-      if (!await(settled, mesh.patience().limit)) throw Failure("no answer came");
+      if (!await(settled, mesh.wait_limit().limit)) throw Failure("no answer came");
     });
   }
 }

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "kernels/host_access.hpp"
-#include "runtime/errors.hpp"
+#include "runtime/common/errors.hpp"
 
 namespace lockstep::runtime {
 namespace {

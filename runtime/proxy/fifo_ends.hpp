@@ -10,7 +10,7 @@
 #include <deque>
 
 #include "kernels/endpoint.hpp"
-#include "model/plan.hpp"
+#include "model/plan/plan.hpp"
 #include "runtime/proxy/staging_pool.hpp"
 
 namespace lockstep::runtime {
@@ -33,7 +33,7 @@ struct Note {
 
 /// The memory that a kernel and the proxy share for one end.
 struct FifoMemory {
-  Stage slots;
+  StagingBuffer slots;
   kernels::SlotHeader* headers;
   std::uint64_t* head;
   kernels::Endpoint for_kernel;
@@ -54,12 +54,12 @@ struct ExpectedStep {
   bool offloaded = false;
 };
 
-struct Traffic {
+struct ProxyCounters {
   std::uint64_t steps = 0;
   Bytes payload;
   Bytes unstaged;  ///< the part that the NIC took from a user's buffer
 
-  Traffic& operator+=(const Traffic& more) {
+  ProxyCounters& operator+=(const ProxyCounters& more) {
     return *this = {steps + more.steps, payload + more.payload, unstaged + more.unstaged};
   }
 };
@@ -72,7 +72,7 @@ class Outflow {
   const FifoId& id() const { return id_; }
   int nic() const { return nic_; }
   const FifoMemory& memory() const { return memory_; }
-  const Traffic& traffic() const { return traffic_; }
+  const ProxyCounters& traffic() const { return traffic_; }
   void aim_at(net::Remote slots) { their_slots_ = slots; }
 
   /// The label of the next step, once the kernel has published it.
@@ -99,7 +99,7 @@ class Outflow {
   FifoMemory memory_;
   Frame frame_;
   net::Remote their_slots_;
-  Traffic traffic_;
+  ProxyCounters traffic_;
   std::deque<Step> steps_;  ///< from the head on
   std::uint64_t head_ = 0;
   std::uint64_t sent_ = 0;

@@ -7,44 +7,47 @@ namespace lockstep::runtime {
 LaunchWalk::LaunchWalk(const ServedPlan& plan, const kernels::Post& post,
                        const UserBuffers& buffers)
     : plan_(plan), post_(post), buffers_(buffers) {
-  lanes_.reserve(plan.lanes.size());
-  for (const int lane : plan.lanes) lanes_.push_back({Cursor(plan.program, lane)});
+  thread_blocks_.reserve(plan.thread_blocks.size());
+  for (const int thread_block : plan.thread_blocks)
+    thread_blocks_.push_back({Cursor(plan.program, thread_block)});
 }
 
 bool LaunchWalk::advance() {
   bool progressed = false;
-  for (LaneWalk& lane : lanes_) progressed |= advance(lane);
-  std::erase_if(lanes_, [](const LaneWalk& lane) { return lane.at.done(); });
+  for (ThreadBlockWalk& thread_block : thread_blocks_) progressed |= advance(thread_block);
+  std::erase_if(thread_blocks_,
+                [](const ThreadBlockWalk& thread_block) { return thread_block.at.done(); });
   return progressed;
 }
 
-bool LaunchWalk::advance(LaneWalk& lane) const {
+bool LaunchWalk::advance(ThreadBlockWalk& thread_block) const {
   bool progressed = false;
-  for (; !lane.at.done(); lane.at.advance(), lane.port = 0) {
-    for (; lane.port < lane.at.instruction().ports(); ++lane.port, progressed = true) {
-      const auto [out, in] = end_of(lane);
-      if (in != nullptr) in->expect(expected(lane, in->nic()));
+  for (; !thread_block.at.done(); thread_block.at.advance(), thread_block.port = 0) {
+    for (; thread_block.port < thread_block.at.instruction().ports();
+         ++thread_block.port, progressed = true) {
+      const auto [out, in] = end_of(thread_block);
+      if (in != nullptr) in->expect(expected(thread_block, in->nic()));
       if (out == nullptr) continue;
       const std::optional<kernels::StepLabel> label = out->published();
       if (!label) return progressed;
-      out->take(*label, expected(lane, out->nic()));
+      out->take(*label, expected(thread_block, out->nic()));
     }
   }
   return progressed;
 }
 
-const ServedPlan::End& LaunchWalk::end_of(const LaneWalk& lane) const {
-  return plan_.ends[lane.at.instruction().first_port + lane.port];
+const ServedPlan::End& LaunchWalk::end_of(const ThreadBlockWalk& thread_block) const {
+  return plan_.ends[thread_block.at.instruction().first_port + thread_block.port];
 }
 
-ExpectedStep LaunchWalk::expected(const LaneWalk& lane, int nic) const {
-  const Cursor& at = lane.at;
-  const Piece piece = at.piece(at.instruction().move_of(lane.port));
+ExpectedStep LaunchWalk::expected(const ThreadBlockWalk& thread_block, int nic) const {
+  const Cursor& at = thread_block.at;
+  const Piece piece = at.piece(at.instruction().move_of(thread_block.port));
   const Rank self = plan_.posted->plan.rank;
   const kernels::Post::Buffers& call = post_.buffers[at.loop().call];
-  const PortKind place =
-      kernels::payload_place(at, lane.port, self, plan_.posted->calls[at.loop().call].collective,
-                             static_cast<std::uint8_t>(call.lent));
+  const PortKind place = kernels::payload_place(at, thread_block.port, self,
+                                                plan_.posted->calls[at.loop().call].collective,
+                                                static_cast<std::uint8_t>(call.nic_registered));
   if (place == PortKind::fifo || piece.bytes == 0_B) return {piece.bytes};
 
   const auto* start = reinterpret_cast<const std::byte*>(
@@ -62,11 +65,12 @@ ExpectedStep LaunchWalk::expected(const LaneWalk& lane, int nic) const {
 }
 
 std::string LaunchWalk::awaited() const {
-  const LaneWalk& lane = lanes_.front();
-  const Outflow& out = *end_of(lane).out;
-  return fmt::format("{} bytes in step {} of channel {} to rank {}",
-                     lane.at.piece(lane.at.instruction().move_of(lane.port)).bytes,
-                     out.traffic().steps, out.id().channel, out.id().receiver);
+  const ThreadBlockWalk& thread_block = thread_blocks_.front();
+  const Outflow& out = *end_of(thread_block).out;
+  return fmt::format(
+      "{} bytes in step {} of channel {} to rank {}",
+      thread_block.at.piece(thread_block.at.instruction().move_of(thread_block.port)).bytes,
+      out.traffic().steps, out.id().channel, out.id().receiver);
 }
 
 }  // namespace lockstep::runtime

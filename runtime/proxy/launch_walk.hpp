@@ -2,10 +2,10 @@
 #pragma once
 
 #include "kernels/status.hpp"
-#include "model/cursor.hpp"
+#include "model/plan/cursor.hpp"
+#include "runtime/common/remote_fifos.hpp"
 #include "runtime/proxy/fifo_ends.hpp"
 #include "runtime/proxy/user_buffers.hpp"
-#include "runtime/remote_fifos.hpp"
 
 namespace lockstep::runtime {
 
@@ -18,8 +18,8 @@ struct ServedPlan {
 
   std::shared_ptr<const PostedPlan> posted;
   Program program{};
-  std::vector<End> ends;   ///< one for each of Plan::ports
-  std::vector<int> lanes;  ///< those with an end
+  std::vector<End> ends;           ///< one for each of Plan::ports
+  std::vector<int> thread_blocks;  ///< those with an end
 };
 
 class LaunchWalk {
@@ -30,24 +30,24 @@ class LaunchWalk {
   /// Hands the FIFOs each step up to the first that the kernel has yet to publish. Returns whether
   /// there was any. Throws Failure if the kernel published another size than the plan's.
   bool advance();
-  bool done() const { return lanes_.empty(); }
+  bool done() const { return thread_blocks_.empty(); }
   /// The first step that is still awaited, for an error.
   std::string awaited() const;
 
  private:
-  struct LaneWalk {
+  struct ThreadBlockWalk {
     Cursor at;
     int port = 0;  ///< the first of this step that is still to do
   };
 
-  bool advance(LaneWalk& lane) const;
-  const ServedPlan::End& end_of(const LaneWalk& lane) const;
-  ExpectedStep expected(const LaneWalk& lane, int nic) const;
+  bool advance(ThreadBlockWalk& thread_block) const;
+  const ServedPlan::End& end_of(const ThreadBlockWalk& thread_block) const;
+  ExpectedStep expected(const ThreadBlockWalk& thread_block, int nic) const;
 
   const ServedPlan& plan_;
   kernels::Post post_;
   const UserBuffers& buffers_;
-  std::vector<LaneWalk> lanes_;
+  std::vector<ThreadBlockWalk> thread_blocks_;
 };
 
 }  // namespace lockstep::runtime

@@ -7,7 +7,7 @@
 namespace lockstep::runtime {
 
 Links::Links(Rank self, const Topology& topology, const Network& network, backend::Device& device,
-             const tuner::Settings& settings, tuner::Log log)
+             const tuner::Settings& settings, Log log)
     : self_(self),
       topology_(topology),
       cluster_(topology.machine(), 1),
@@ -40,8 +40,8 @@ Outflow& Links::outflow(const FifoId& fifo) {
   const Link::FifoKey key(fifo.channel, fifo.protocol);
   if (const auto known = outflows.find(key); known != outflows.end()) return known->second;
   const Crossing via = crossing_of(fifo);
-  log_.info(tuner::Subsystem::net, "{} channel {} to rank {} leaves by {}{}", fifo.protocol,
-            fifo.channel, fifo.receiver, network_.name(via.exit_nic),
+  log_.info(Subsystem::net, "{} channel {} to rank {} leaves by {}{}", fifo.protocol, fifo.channel,
+            fifo.receiver, network_.name(via.exit_nic),
             via.exit_gpu == topology_.place(self_).gpu
                 ? ""
                 : fmt::format(", the NIC of GPU {} (PXN)", via.exit_gpu));
@@ -62,10 +62,11 @@ Inflow& Links::inflow(const FifoId& fifo) {
 /// The proxy polls the headers and the head, so those are on the host wherever the slots are.
 FifoMemory Links::allocate(Protocol protocol, int nic, int gpu) {
   const Bytes slot = slot_bytes(topology_.capabilities().fifo_bytes[protocol]);
-  const Stage slots = pool(nic, gpu).take(slot * kFifoSlots);
-  const Parcel parcel = counters_.take(kernels::kHeadersBytes + Bytes{sizeof(std::uint64_t)});
-  const backend::Memory& slab = counters_.slab_of(parcel);
-  const Bytes headers{static_cast<std::uint64_t>(parcel.address - slab.device)};
+  const StagingBuffer slots = pool(nic, gpu).take(slot * kFifoSlots);
+  const Allocation allocation =
+      counters_.take(kernels::kHeadersBytes + Bytes{sizeof(std::uint64_t)});
+  const backend::Memory& slab = counters_.slab_of(allocation);
+  const Bytes headers{static_cast<std::uint64_t>(allocation.address - slab.device)};
   const Bytes head = headers + kernels::kHeadersBytes;
   return {slots,
           slab.on_host<kernels::SlotHeader>(headers),

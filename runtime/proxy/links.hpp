@@ -1,10 +1,10 @@
 // All of one rank's links, made when first needed, and the memory of their FIFOs.
 #pragma once
 
-#include "model/cluster.hpp"
-#include "runtime/arena.hpp"
+#include "model/machine/cluster.hpp"
+#include "runtime/common/arena.hpp"
+#include "runtime/network/network.hpp"
 #include "runtime/proxy/link.hpp"
-#include "runtime/proxy/network.hpp"
 
 namespace lockstep::runtime {
 
@@ -12,7 +12,7 @@ namespace lockstep::runtime {
 class Links {
  public:
   Links(Rank self, const Topology& topology, const Network& network, backend::Device& device,
-        const tuner::Settings& settings, tuner::Log log);
+        const tuner::Settings& settings, Log log);
 
   /// The link that carries this rank's end of a FIFO. Throws BadInput if the fabric has no way.
   LinkId link_of(const FifoId& fifo) const;
@@ -39,7 +39,7 @@ class Links {
   const Network& network_;
   backend::Device& device_;
   const tuner::Settings& settings_;
-  tuner::Log log_;
+  Log log_;
 
   std::map<int, std::shared_ptr<backend::Device>> neighbours_;  ///< by GPU, for PXN
   std::map<std::pair<int, int>, StagingPool> pools_;            ///< by NIC and GPU

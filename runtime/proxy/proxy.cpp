@@ -19,7 +19,7 @@ int usable_cores() {
 
 }  // namespace
 
-Proxy::Proxy(const Surroundings& surroundings, tuner::Log log, ReportFailure report)
+Proxy::Proxy(const Surroundings& surroundings, Log log, ReportFailure report)
     : around_(surroundings),
       log_(std::move(log)),
       report_(std::move(report)),
@@ -36,15 +36,15 @@ Proxy::Proxy(const Surroundings& surroundings, tuner::Log log, ReportFailure rep
     throw;
   }
   if (!around_.device.info().is_gpu() && usable_cores() < 2 * around_.mesh.ranks()) {
-    chore_.emplace(around_.status, [this](bool last) { return work_for_kernel(last); });
+    idle_work_.emplace(around_.status, [this](bool last) { return work_for_kernel(last); });
   }
 }
 
 Proxy::~Proxy() {
   around_.mesh.serve(Service::proxy, nullptr);
-  Traffic total;
+  ProxyCounters total;
   for (const auto& [fifo, sent] : traffic()) total += sent;
-  log_.info(tuner::Subsystem::net, "rank {} sent {} bytes in {} steps, {} bytes with no staging",
+  log_.info(Subsystem::net, "rank {} sent {} bytes in {} steps, {} bytes with no staging",
             around_.mesh.rank(), total.payload, total.steps, total.unstaged);
 }
 
@@ -58,11 +58,11 @@ std::unique_lock<std::mutex> Proxy::visit() {
 }
 
 bool Proxy::await(const std::function<bool()>& condition, std::chrono::milliseconds limit) {
-  const Patience patience = around_.mesh.patience().at_most(limit);
+  const WaitLimit wait_limit = around_.mesh.wait_limit().at_most(limit);
   const Clock::time_point start = Clock::now();
   for (;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
     if (const auto lock = visit(); condition()) return true;
-    if (aborted() || patience.stop.stop_requested() || Clock::now() - start > patience.limit) {
+    if (aborted() || wait_limit.stop.stop_requested() || Clock::now() - start > wait_limit.limit) {
       return false;
     }
   }
@@ -78,7 +78,8 @@ void Proxy::retain(std::shared_ptr<const PostedPlan> plan) {
     if (around_.topology.same_node(use.fifo.sender, use.fifo.receiver)) continue;
     served.ends[use.port] = use.sends ? ServedPlan::End{.out = &links_.outflow(use.fifo)}
                                       : ServedPlan::End{.in = &links_.inflow(use.fifo)};
-    if (served.lanes.empty() || served.lanes.back() != use.lane) served.lanes.push_back(use.lane);
+    if (served.thread_blocks.empty() || served.thread_blocks.back() != use.thread_block)
+      served.thread_blocks.push_back(use.thread_block);
   }
   plans_[plan->id] = std::move(served);
 }
@@ -104,7 +105,7 @@ void Proxy::register_buffer(std::byte* start, Bytes size) {
       report_(fmt::format("{}: {}", around_.mesh.describe(around_.mesh.rank()), failure.what()));
       throw;
     }
-    log_.info(tuner::Subsystem::reg, "{} bytes at {} {} {}", size, fmt::ptr(start),
+    log_.info(Subsystem::reg, "{} bytes at {} {} {}", size, fmt::ptr(start),
               regions[nic] ? "are registered with" : "will be staged: they are out of reach of",
               around_.network.name(nic));
     if (!regions[nic]) regions.clear();
@@ -122,7 +123,7 @@ bool Proxy::reaches(const std::byte* start, Bytes size) const {
 }
 
 void Proxy::drain() {
-  const std::optional<LinkId> stuck = flush(around_.mesh.patience().limit);
+  const std::optional<LinkId> stuck = flush(around_.mesh.wait_limit().limit);
   if (!stuck || aborted()) return;
   report_(fmt::format("{}: the peer has not taken what was sent", describe(*stuck)));
 }
@@ -161,9 +162,9 @@ std::optional<LinkId> Proxy::flush(std::chrono::milliseconds limit) {
   return std::nullopt;
 }
 
-std::map<FifoId, Traffic> Proxy::traffic() {
+std::map<FifoId, ProxyCounters> Proxy::traffic() {
   const auto lock = visit();
-  std::map<FifoId, Traffic> all;
+  std::map<FifoId, ProxyCounters> all;
   for (const auto& [id, link] : links_) {
     for (const auto& [key, outflow] : link.outflows) all[outflow.id()] = outflow.traffic();
   }

@@ -6,7 +6,7 @@
 #include <condition_variable>
 #include <thread>
 
-#include "backend/cpu/chore.hpp"
+#include "backend/cpu/idle_work.hpp"
 #include "runtime/proxy/launch_walk.hpp"
 #include "runtime/proxy/links.hpp"
 
@@ -25,7 +25,7 @@ class Proxy final : public RemoteFifos {
   };
 
   /// Collective. Each rank opens a link to the next node, so that a dead port shows at once.
-  Proxy(const Surroundings& surroundings, tuner::Log log, ReportFailure report);
+  Proxy(const Surroundings& surroundings, Log log, ReportFailure report);
   ~Proxy() override;
 
   std::vector<kernels::Endpoint> connect(std::span<const FifoUse> uses) override;
@@ -38,7 +38,7 @@ class Proxy final : public RemoteFifos {
   void linger(std::chrono::milliseconds limit) override;
 
   /// What this rank's kernels have handed over on each FIFO.
-  std::map<FifoId, Traffic> traffic();
+  std::map<FifoId, ProxyCounters> traffic();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -65,7 +65,7 @@ class Proxy final : public RemoteFifos {
   bool aborted() const;
 
   Surroundings around_;
-  tuner::Log log_;
+  Log log_;
   ReportFailure report_;
 
   std::atomic<int> visitors_ = 0;
@@ -81,7 +81,7 @@ class Proxy final : public RemoteFifos {
   std::optional<LaunchWalk> walk_;
 
   // Last: these use the rest.
-  std::optional<backend::Chore> chore_;
+  std::optional<backend::IdleWork> idle_work_;
   std::jthread thread_;
 };
 

@@ -3,11 +3,11 @@
 #include "backend/net/gpu_memory.hpp"
 #include "backend/net/huge_pages.hpp"
 #include "backend/net/page_budget.hpp"
-#include "runtime/proxy/network.hpp"
+#include "runtime/network/network.hpp"
 
 namespace lockstep::runtime {
 
-Stage StagingPool::take(Bytes bytes) {
+StagingBuffer StagingPool::take(Bytes bytes) {
   const auto [number, offset] = layout_.place(bytes);
   while (slabs_.size() <= number) {
     const Bytes size = layout_.slabs()[slabs_.size()];
@@ -15,7 +15,7 @@ Stage StagingPool::take(Bytes bytes) {
     if (!slab) slab = on_huge_pages(size);
     const net::Memory& memory =
         slabs_.emplace_back(slab ? std::move(*slab) : on_pinned_pages(size)).region->memory();
-    log_.info(tuner::Subsystem::net, "{}: {} of staging registered as {}, in {} page-table entries",
+    log_.info(Subsystem::net, "{}: {} of staging registered as {}, in {} page-table entries",
               nic_name_, readable(size), net::describe(memory.access), net::page_entries(memory));
   }
   const Slab& slab = slabs_[number];
@@ -28,7 +28,7 @@ std::optional<StagingPool::Slab> StagingPool::on_gpu(Bytes bytes) {
   const backend::Memory memory = gpu->allocate(bytes, backend::MemoryKind::uncached);
   Slab slab{memory.owner, memory, register_device_memory(nic_, *gpu, memory.device, bytes)};
   if (!slab.region) {
-    log_.info(tuner::Subsystem::net,
+    log_.info(Subsystem::net,
               "{} reaches GPU memory neither by dma-buf nor by peer memory: staging on the host",
               nic_name_);
     options_.gpu = nullptr;
@@ -51,11 +51,11 @@ std::optional<StagingPool::Slab> StagingPool::on_huge_pages(Bytes bytes) {
     mapping = options_.kernel_device->register_host(
         static_cast<std::byte*>(pages->memory().address), bytes);
   } catch (const Failure& failure) {
-    log_.info(tuner::Subsystem::net, "{}; using ordinary pinned memory", failure.what());
+    log_.info(Subsystem::net, "{}; using ordinary pinned memory", failure.what());
     return std::nullopt;
   }
-  log_.info(tuner::Subsystem::net, "{}: huge pages cover {} of {}", nic_name_,
-            readable(pages->coverage()), readable(bytes));
+  log_.info(Subsystem::net, "{}: huge pages cover {} of {}", nic_name_, readable(pages->coverage()),
+            readable(bytes));
   return Slab{pages, mapping, nic_.register_memory(pages->memory())};
 }
 

@@ -4,11 +4,11 @@
 #include "backend/device.hpp"
 #include "backend/net/pool_layout.hpp"
 #include "backend/net/transport.hpp"
-#include "tuner/log.hpp"
+#include "base/log.hpp"
 
 namespace lockstep::runtime {
 
-struct Stage {
+struct StagingBuffer {
   net::Local for_nic;
   std::byte* for_kernel;
 };
@@ -23,11 +23,11 @@ class StagingPool {
     bool huge_pages = true;
   };
 
-  StagingPool(net::Nic& nic, std::string nic_name, Options options, tuner::Log log)
+  StagingPool(net::Nic& nic, std::string nic_name, Options options, Log log)
       : nic_(nic), nic_name_(std::move(nic_name)), options_(options), log_(std::move(log)) {}
 
   /// Zeroed. Throws Failure if the NIC will not register more memory.
-  Stage take(Bytes bytes);
+  StagingBuffer take(Bytes bytes);
 
  private:
   struct Slab {
@@ -43,7 +43,7 @@ class StagingPool {
   net::Nic& nic_;
   std::string nic_name_;
   Options options_;
-  tuner::Log log_;
+  Log log_;
   net::PoolLayout layout_;
   std::vector<Slab> slabs_;
   backend::Memory refused_;

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 #include "tests/support/program.hpp"
 #include "tuner/data/import.hpp"
 

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "model/files.hpp"
-#include "model/text.hpp"
+#include "base/files.hpp"
+#include "model/names.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::test {

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::test {

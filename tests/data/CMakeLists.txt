@@ -1,1 +1,1 @@
-lockstep_test(data_tests CLI LIBRARIES lockstep_tuner)
+lockstep_test(data_tests CLI LIBRARIES lockstep_report)

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/sweeps.hpp"
 

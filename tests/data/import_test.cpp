@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "model/files.hpp"
-#include "model/words.hpp"
+#include "base/files.hpp"
+#include "base/tokens.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::tuner {
@@ -25,10 +25,10 @@ std::vector<std::string> row_summaries(const Dataset& dataset) {
                                 : *row.in_place ? " in"
                                                 : " out"));
   }
-  for (const Transfer& copy : dataset.transfers) {
+  for (const TimedTransfer& copy : dataset.transfers) {
     lines.push_back(fmt::format("{}>{} {} {} {} {} {:.4g}", endpoint_name(copy.from),
-                                endpoint_name(copy.to), copy.executor, copy.load, copy.lanes,
-                                copy.bytes, copy.rate().gb_per_s()));
+                                endpoint_name(copy.to), copy.executor, copy.load,
+                                copy.sub_executors, copy.bytes, copy.rate().gb_per_s()));
   }
   return lines;
 }

@@ -1,9 +1,9 @@
-#include "tuner/report/report.hpp"
+#include "report/report.hpp"
 
 #include <gmock/gmock.h>
 
+#include "report/chart.hpp"
 #include "tests/support/sweeps.hpp"
-#include "tuner/report/chart.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -16,7 +16,7 @@ TEST(Report, TextStaysTextInEveryPart) {
   std::vector<Measurement> rows = test::sweep_rows();
   rows[0].algorithm.reset();
   rows[0].foreign_algorithm = text;
-  Report report(text, text);
+  report::Report report(text, text);
   report.figures({{text, text}});
   report.heading(text);
   report.paragraph(text);
@@ -39,27 +39,27 @@ TEST(Report, ShowsTheWinnerAtEachSize) {
   for (const Measurement& row : test::sweep_rows(Algorithm::tree, Time{10}, Rate::gb_per_s(100))) {
     rows.push_back(row);
   }
-  Report report("", "");
+  report::Report report("", "");
   report.curves({{"", rows}});
   EXPECT_THAT(report.html(), HasSubstr("tree/simple: 1 KiB to 2 MiB"));
   EXPECT_THAT(report.html(), HasSubstr("ring/simple: 4 MiB to 1 GiB"));
 }
 
 TEST(Report, ALargeHeatMapKeepsItsWorstCell) {
-  HeatMap map{std::vector<std::string>(300), std::vector<std::string>(300), {}, "GB/s"};
+  report::HeatMap map{std::vector<std::string>(300), std::vector<std::string>(300), {}, "GB/s"};
   map.cells.assign(map.rows.size() * map.columns.size(), 48.0);
   map.cells[40'000] = 11.5;
-  Report report("", "");
+  report::Report report("", "");
   report.heat_map("", map);
   EXPECT_THAT(report.html(), HasSubstr("11.5 GB/s"));
   EXPECT_LT(report.html().size(), 2'000'000);
 }
 
 TEST(Report, AxesEndOnRoundValues) {
-  const Axis time(Scale::microseconds, 23, 4000, 0, 300);
+  const report::Axis time(report::Scale::microseconds, 23, 4000, 0, 300);
   EXPECT_THAT(time.ticks(), testing::ElementsAre(10, 100, 1000, 10000));
   EXPECT_NEAR(time.at(100), 100, 1e-9);
-  EXPECT_EQ(Axis(Scale::gb_per_s, 1, 397, 0, 1).ticks().back(), 400);
+  EXPECT_EQ(report::Axis(report::Scale::gb_per_s, 1, 397, 0, 1).ticks().back(), 400);
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "model/cluster.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/cluster.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/discovery/fake_sysfs.hpp"
 
 namespace lockstep::test {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "tuner/data/screen.hpp"
+#include "tuner/data/outliers.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace lockstep;
@@ -14,11 +14,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
        {tuner::Corrections{}, tuner::Corrections{Collective::allgather, 2, 16}}) {
     try {
       const tuner::Dataset dataset = tuner::parse_dataset(text, "input", given);
-      for (const tuner::Measurement& row : tuner::screen(dataset.rows).kept) {
+      for (const tuner::Measurement& row : tuner::filter_outliers(dataset.rows).kept) {
         const bool timed = row.time > Time{} && std::isfinite(row.time.count());
         if (!timed || row.nodes < 1 || row.nodes > row.ranks) std::abort();
       }
-      for (const tuner::Transfer& transfer : dataset.transfers) {
+      for (const tuner::TimedTransfer& transfer : dataset.transfers) {
         if (!std::isfinite(transfer.rate().bytes_per_s)) std::abort();
       }
     } catch (const BadInput& error) {

@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   }
   for (const probe::Section& section : sections) {
     const probe::Transfer& one = section.rounds.at(0).back();
-    const std::string line = fmt::format("-1 {} {} {}", spelled(one), one.lanes, one.bytes);
+    const std::string line = fmt::format("-1 {} {} {}", spelled(one), one.sub_executors, one.bytes);
     if (parse_transfers(line, "spelled", site, 4_B).at(0).rounds.at(0) != probe::Round{one})
       std::abort();
   }

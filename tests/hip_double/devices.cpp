@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "backend/cpu/cpu_device.hpp"
-#include "backend/cpu/wide_lanes.hpp"
-#include "model/error.hpp"
+#include "backend/cpu/wide_thread_blocks.hpp"
+#include "base/error.hpp"
 #include "tests/hip_double/hip_double.hpp"
 #include "tests/hip_double/state.hpp"
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "tests/hip_double/hip_double.hpp"
 #include "tests/rig/rig.hpp"
 
@@ -138,9 +138,9 @@ TEST_F(GpuDevice, AnOlderHipsMemoryKindsWillDo) {
 }
 
 TEST_F(GpuDevice, RefusesALaunchThatCannotRun) {
-  EXPECT_THAT([&] { gpu().launch({.lanes = 1, .threads = 100}, nullptr); },
+  EXPECT_THAT([&] { gpu().launch({.thread_blocks = 1, .threads = 100}, nullptr); },
               ThrowsMessage<BadInput>(HasSubstr("a multiple of")));
-  EXPECT_THAT([&] { gpu().launch({.lanes = 305, .threads = 64}, nullptr); },
+  EXPECT_THAT([&] { gpu().launch({.thread_blocks = 305, .threads = 64}, nullptr); },
               ThrowsMessage<BadInput>(HasSubstr("cannot run together")));
 }
 

@@ -66,19 +66,20 @@ void require_on_device(std::initializer_list<const void*> addresses) {
   for (const void* address : addresses) require(is_on_device(address), hipErrorIllegalAddress);
 }
 
-/// Follows the first loop of each lane to its FIFOs.
+/// Follows the first loop of each thread block to its FIFOs.
 void check_addresses(const lockstep::kernels::Launch& launch) {
   if (launch.calls == 0) {
     const lockstep::kernels::Signals& signals = launch.signals;
-    require_on_device({signals.accounts, signals.proxied, signals.abandoned, signals.bell});
+    require_on_device({signals.accounts, signals.proxied, signals.abandoned, signals.doorbell});
     for (int i = 0; i < signals.raises; ++i) require_on_device({signals.raise[i].counter});
     return;
   }
   const lockstep::Program& program = launch.program;
-  require_on_device({launch.context.counters, launch.context.status, launch.context.lane_status,
-                     program.lanes, program.loops, static_cast<const void*>(launch.endpoints)});
-  for (int lane = 0; lane < launch.lanes; ++lane) {
-    const lockstep::Cursor at(program, lane);
+  require_on_device({launch.context.counters, launch.context.status,
+                     launch.context.thread_block_status, program.thread_blocks, program.loops,
+                     static_cast<const void*>(launch.endpoints)});
+  for (int thread_block = 0; thread_block < launch.thread_blocks; ++thread_block) {
+    const lockstep::Cursor at(program, thread_block);
     for (int port = 0; !at.done() && port < at.instruction().ports(); ++port) {
       if (const auto* end = launch.endpoints[at.instruction().first_port + port]) {
         require_on_device({end, end->slots, end->headers, end->head});
@@ -219,7 +220,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks, unsign
     require(function->gpu == on.gpu && on.gpu == hip_double::current_gpu(), hipErrorInvalidHandle);
     require(blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && !extra);
     const auto& launch = *static_cast<const lockstep::kernels::Launch*>(arguments[0]);
-    require(blocks > 0 && std::cmp_equal(blocks, launch.lanes) &&
+    require(blocks > 0 && std::cmp_equal(blocks, launch.thread_blocks) &&
             std::cmp_equal(threads, launch.threads));
     hip_double::check_addresses(launch);
     on.cpu().launch(launch, on.queue.get());

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "kernels/launch.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::test {

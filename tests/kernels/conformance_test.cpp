@@ -4,9 +4,9 @@
 #include <random>
 
 #include "backend/cpu/cpu_device.hpp"
-#include "backend/cpu/wide_lanes.hpp"
+#include "backend/cpu/wide_thread_blocks.hpp"
 #include "backend/hip/gpu_device.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 #include "tests/rig/rig.hpp"
 
 namespace lockstep::test {
@@ -80,7 +80,7 @@ TEST(Arithmetic, EveryTypeInEveryCollectiveUnderEveryChoice) {
   EXPECT_THAT(type_failures(rig), IsEmpty());
 }
 
-// A lane of one thread has loops of its own for Simple.
+// A thread block of one thread has loops of its own for Simple.
 TEST(Arithmetic, EveryTypeAndOperatorAsAGpuStreamsThem) {
   Rig rig(job_of(small_fifo_machine(), {3}), wide_cpu({.threads = 2, .wave = 2}));
   EXPECT_THAT(arithmetic_failures(rig, {Algorithm::ring, Protocol::simple}), IsEmpty());

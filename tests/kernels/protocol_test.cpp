@@ -47,7 +47,7 @@ TEST_P(EachProtocol, ARankThatDisagreesIsReportedWithBothCalls) {
     EXPECT_FALSE(interleave(staged, 1).stalled);
     for (const int rank : {0, 1}) {
       const kernels::Mismatch mismatch =
-          kernels::read_mismatch(rig.lane_status(rank)[0]).value_or(kernels::Mismatch{});
+          kernels::read_mismatch(rig.thread_block_status(rank)[0]).value_or(kernels::Mismatch{});
       EXPECT_EQ(mismatch.peer, Rank{1 - rank});
       EXPECT_EQ(mismatch.ours.signature, staged.launches[rank].bindings[0].signature);
       EXPECT_EQ(mismatch.theirs.signature, staged.launches[1 - rank].bindings[0].signature);
@@ -64,7 +64,8 @@ TEST_P(EachProtocol, AWaitNamesItsPeerAndEndsWithAnAbort) {
   staged.launches[0].context.has_proxy = true;
   rig.device(0).launch(staged.launches[0], rig.stream(0));
   std::vector<kernels::Wait> waits;
-  while ((waits = kernels::read_waits(rig.lane_status(0)[0])).empty()) std::this_thread::yield();
+  while ((waits = kernels::read_waits(rig.thread_block_status(0)[0])).empty())
+    std::this_thread::yield();
   EXPECT_EQ(waits[0].peer, Rank{2});
   EXPECT_FALSE(waits[0].sends);
   EXPECT_EQ(kernels::load_acquire(rig.status(0).finished), 0U);
@@ -85,7 +86,7 @@ TEST_P(EachProtocol, ASenderStopsEightStepsAheadOfAnAbsentReceiver) {
     EXPECT_TRUE(kernels::read_header(headers, step).has_value()) << step;
   }
   EXPECT_THAT(
-      kernels::read_waits(rig.lane_status(0)[0]),
+      kernels::read_waits(rig.thread_block_status(0)[0]),
       testing::ElementsAre(testing::AllOf(testing::Field(&kernels::Wait::sends, true),
                                           testing::Field(&kernels::Wait::step, kFifoSlots))));
 }

@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include "model/cost.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
+#include "base/files.hpp"
+#include "model/cost/cost.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/program.hpp"
 #include "tuner/calibrate/account.hpp"
@@ -142,16 +142,16 @@ TEST(Calibrate, LeavesOutWrongRowsAndStallsAndSaysSo) {
 }
 
 TEST(Calibrate, TakesLinkRatesFromTimedCopies) {
-  const auto copy = [](Endpoint from, Endpoint to, Load load, double gb_per_s) {
-    return Transfer{.from = from,
-                    .to = to,
-                    .executor = from.part == Part::nic ? Executor::nic : Executor::gpu,
-                    .load = load,
-                    .bytes = 1_GiB,
-                    .time = 1_GiB / Rate::gb_per_s(gb_per_s)};
+  const auto copy = [](TransferEnd from, TransferEnd to, Load load, double gb_per_s) {
+    return TimedTransfer{.from = from,
+                         .to = to,
+                         .executor = from.part == Part::nic ? Executor::nic : Executor::gpu,
+                         .load = load,
+                         .bytes = 1_GiB,
+                         .time = 1_GiB / Rate::gb_per_s(gb_per_s)};
   };
-  const Endpoint gpu0{0, Part::gpu, 0};
-  const Endpoint gpu1{0, Part::gpu, 1};
+  const TransferEnd gpu0{0, Part::gpu, 0};
+  const TransferEnd gpu1{0, Part::gpu, 1};
   const Dataset data{.transfers = {copy(gpu0, gpu1, Load::alone, 40),
                                    copy(gpu0, gpu1, Load::both_ways, 36),
                                    copy(gpu0, gpu0, Load::alone, 900),

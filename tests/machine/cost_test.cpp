@@ -1,9 +1,9 @@
-#include "model/cost.hpp"
+#include "model/cost/cost.hpp"
 
 #include <gmock/gmock.h>
 
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep {

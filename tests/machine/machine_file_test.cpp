@@ -1,8 +1,8 @@
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 
 #include <gmock/gmock.h>
 
-#include "model/parameters.hpp"
+#include "model/machine/parameters.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep {

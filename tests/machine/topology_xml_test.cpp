@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep {

@@ -5,7 +5,7 @@
 #include "backend/net/gpu_memory.hpp"
 #include "backend/net/huge_pages.hpp"
 #include "backend/net/page_budget.hpp"
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "runtime/proxy/staging_pool.hpp"
 #include "tests/net/wire.hpp"
 #include "tests/support/program.hpp"
@@ -107,13 +107,13 @@ TEST(PoolLayout, FillsItsSlabsAndGrowsByAQuarter) {
 
 TEST(StagingPool, LogsHowMuchOfItIsOnHugePages) {
   const test::Scratch scratch;
-  tuner::LogSettings everything{.level = tuner::LogLevel::info, .file = scratch.path("log")};
+  LogSettings everything{.level = LogLevel::info, .file = scratch.path("log")};
   everything.subsystems.set();
   const std::shared_ptr<backend::Device> cpu = backend::open_cpu();
   const std::unique_ptr<Nic> nic = loopback_nic();
-  runtime::StagingPool pool(*nic, "lo", {cpu.get()}, tuner::Log(everything));
+  runtime::StagingPool pool(*nic, "lo", {cpu.get()}, Log(everything));
 
-  const runtime::Stage stage = pool.take(3_MiB);
+  const runtime::StagingBuffer stage = pool.take(3_MiB);
   EXPECT_EQ(stage.for_kernel, stage.for_nic.data());
   EXPECT_THAT(read_file(everything.file, 1_MiB),
               testing::ContainsRegex("huge pages cover .* of 4 MiB|using ordinary pinned memory"));

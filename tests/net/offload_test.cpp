@@ -1,7 +1,7 @@
 // Network offload in the plan: one capability decides steps and channels, for kernel and proxy.
 #include <gmock/gmock.h>
 
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/planned_job.hpp"
 
 namespace lockstep::test {
@@ -32,12 +32,12 @@ TEST(Offload, WhenOffARegisteredAllGatherIsTheUnregisteredOne) {
   const PlannedJob registered = planned(topology, Collective::allgather, 22_MiB, true);
   const PlannedJob plain = planned(topology, Collective::allgather, 22_MiB, false);
   EXPECT_EQ(hash(registered.plans[0]), hash(plain.plans[0]));
-  EXPECT_GT(registered.plans[0].lanes.size(), 8);
+  EXPECT_GT(registered.plans[0].thread_blocks.size(), 8);
 }
 
 TEST(Offload, WhenOnAnAllGatherHasAChannelForEachNicAndAStepForEachBlock) {
   const PlannedJob job = planned(one_rank_a_node(4, true, 2), Collective::allgather, 44_MiB, true);
-  EXPECT_EQ(job.plans[0].lanes.size(), 2);
+  EXPECT_EQ(job.plans[0].thread_blocks.size(), 2);
   EXPECT_EQ(verify_proxy(job.topology, job.plans[0], job.plans[0]), 2 * (3 + 3));
   EXPECT_NO_THROW(job.prove(Depth::every_step));
 }
@@ -46,10 +46,11 @@ TEST(Offload, ARegisteredBroadcastKeepsItsCapEitherWay) {
   for (const bool offload : {false, true}) {
     const Topology topology = one_rank_a_node(3, offload, 2);
     const PlannedJob job = planned(topology, Collective::broadcast, 64_MiB, true);
-    EXPECT_EQ(job.plans[0].lanes.size(), 2);
+    EXPECT_EQ(job.plans[0].thread_blocks.size(), 2);
     EXPECT_EQ(job.plans[0].loops[0].offloaded, offload);
     EXPECT_NO_THROW(job.prove());
-    EXPECT_GT(planned(topology, Collective::broadcast, 64_MiB, false).plans[0].lanes.size(), 2);
+    EXPECT_GT(planned(topology, Collective::broadcast, 64_MiB, false).plans[0].thread_blocks.size(),
+              2);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/proxy/port_agreement.hpp"
+#include "runtime/network/port_agreement.hpp"
 
 #include <gmock/gmock.h>
 

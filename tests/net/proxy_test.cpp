@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "model/files.hpp"
-#include "runtime/proxy/forecast.hpp"
+#include "base/files.hpp"
+#include "runtime/proxy/staging_estimate.hpp"
 #include "tests/support/guest.hpp"
 #include "tests/support/proxied_job.hpp"
 
@@ -14,7 +14,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
-constexpr std::uint8_t kBothLent = kernels::kInputLent | kernels::kOutputLent;
+constexpr std::uint8_t kBothLent = kernels::kInputOnNic | kernels::kOutputOnNic;
 
 check::Case gather_of(Bytes each, bool registered) {
   return {.collective = Collective::allgather,
@@ -42,7 +42,7 @@ TEST(Proxy, SendsRegisteredBuffersWithNoStagingEvenIfOnlySomeRanksRegistered) {
     const bool registers = self.mesh.rank() != Rank{1};
     EXPECT_EQ(self.run({gather_of(100'001_B, false), {}, registers ? kBothLent : std::uint8_t{0}}),
               "");
-    const runtime::Traffic traffic = self.total_traffic();
+    const runtime::ProxyCounters traffic = self.total_traffic();
     EXPECT_EQ(traffic.payload, 200'002_B);
     EXPECT_EQ(traffic.unstaged, registers ? traffic.payload : 0_B);
   });
@@ -56,7 +56,7 @@ TEST(Proxy, MovesElevenMebibytesARankWithOffloadOnAndOff) {
     job.machine.capabilities.fifo_bytes.simple = 4_MiB;
     const auto errors = run_ranks(job, [&](ProxiedRank& self) {
       EXPECT_EQ(self.run({gather_of(11_MiB, true), {}, kBothLent}), "");
-      const runtime::Traffic traffic = self.total_traffic();
+      const runtime::ProxyCounters traffic = self.total_traffic();
       EXPECT_EQ(traffic.steps, offload ? 1 : 22);
       EXPECT_EQ(traffic.unstaged, 11_MiB);
     });
@@ -141,7 +141,7 @@ TEST(Proxy, DropsTheRightOneOfTwoRegistrationsAtOneAddress) {
   EXPECT_THAT(errors, Each(IsEmpty()));
 }
 
-TEST(Proxy, RegistersTheStagingThatTheForecastSays) {
+TEST(Proxy, RegistersTheStagingThatTheEstimateSays) {
   ProxiedJob job;
   job.machine.capabilities.fifo_bytes.simple = 1_MiB;
   job.variables["RCCL_NET_SHARED_HOST_HUGEPAGES"] = "0";
@@ -149,9 +149,9 @@ TEST(Proxy, RegistersTheStagingThatTheForecastSays) {
   const ProxiedRank::Run gather{gather_of(64_KiB, false), {.channels = 3}};
   const auto errors = run_ranks(job, [&](ProxiedRank& self) {
     EXPECT_EQ(self.run(gather), "");
-    runtime::StagingForecast forecast(self.job.topology);
-    forecast.add(plan(self.job.topology, gather.which.call(2, {}), gather.choice, {}));
-    EXPECT_THAT(forecast.demands()[0].slabs, testing::ElementsAre(2_MiB, 2_MiB, 2_MiB));
+    runtime::StagingEstimate estimate(self.job.topology);
+    estimate.add(plan(self.job.topology, gather.which.call(2, {}), gather.choice, {}));
+    EXPECT_THAT(estimate.demands()[0].slabs, testing::ElementsAre(2_MiB, 2_MiB, 2_MiB));
   });
   EXPECT_THAT(errors, Each(IsEmpty()));
   const std::string text = log.text();

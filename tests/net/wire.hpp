@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "backend/net/transport.hpp"
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::net {
 

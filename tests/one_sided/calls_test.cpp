@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "tests/one_sided/team.hpp"
 
 namespace lockstep::test {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 #include "tests/support/guest.hpp"
 
 namespace lockstep::test {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "model/one_sided.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/one_sided.hpp"
+#include "model/algorithms/planner.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/planned_job.hpp"
 
@@ -23,14 +23,14 @@ TEST(Rounds, TakeOneOperationForEachPeerStartingWithTheNextRank) {
   ASSERT_EQ(rounds.size(), 2);
   EXPECT_THAT(rounds[0].signals,
               ElementsAre(Tally{Rank{2}, 1}, Tally{Rank{0}, 1}, Tally{Rank{1}, 1}));
-  EXPECT_THAT(rounds[1].copies, ElementsAre(Transfer{2, Rank{0}, 0_B, 0_B, 16_B}));
+  EXPECT_THAT(rounds[1].copies, ElementsAre(Put{2, Rank{0}, 0_B, 0_B, 16_B}));
 }
 
 TEST(Rounds, HaveWavesOnlyIfTheyGiveEveryNeighbourUnevenSizes) {
   const std::vector<Operation> uneven{{Rank{0}, 3_MiB}, {Rank{2}, 9_MiB}, {Rank{3}, 12_MiB}};
-  EXPECT_THAT(rounds_of_rank_1(uneven)[0].wave(1),
-              ElementsAre(Transfer{1, Rank{2}, 8_MiB, 8_MiB, 1_MiB},
-                          Transfer{2, Rank{3}, 8_MiB, 8_MiB, 4_MiB}));
+  EXPECT_THAT(
+      rounds_of_rank_1(uneven)[0].wave(1),
+      ElementsAre(Put{1, Rank{2}, 8_MiB, 8_MiB, 1_MiB}, Put{2, Rank{3}, 8_MiB, 8_MiB, 4_MiB}));
   EXPECT_EQ(rounds_of_rank_1(uneven, 1_MiB)[0].waves(), 12);
   EXPECT_EQ(rounds_of_rank_1(uneven, 0_B)[0].waves(), 1);
   EXPECT_EQ(rounds_of_rank_1({uneven[0], uneven[2]})[0].waves(), 1);
@@ -44,7 +44,7 @@ TEST(Rounds, CutALongPutAndSignalAfterItsLastPiece) {
   const std::vector<Round> rounds = rounds_of_rank_1({{Rank{0}, 1_GiB + 1_B}});
   ASSERT_EQ(rounds.size(), 2);
   EXPECT_THAT(rounds[0].signals, IsEmpty());
-  EXPECT_THAT(rounds[1].copies, ElementsAre(Transfer{0, Rank{0}, 1_GiB, 1_GiB, 1_B}));
+  EXPECT_THAT(rounds[1].copies, ElementsAre(Put{0, Rank{0}, 1_GiB, 1_GiB, 1_B}));
   EXPECT_THAT(rounds[1].signals, ElementsAre(Tally{Rank{0}, 1}));
 }
 
@@ -55,7 +55,7 @@ TEST(Rounds, StartTheProxyFirstAndAwaitItLast) {
                                                       {.peer = Rank{5}, .awaited = 2},
                                                       {.peer = Rank{5}, .awaited = 1}});
   ASSERT_EQ(rounds.size(), 2);
-  EXPECT_THAT(rounds[0].proxied, ElementsAre(Transfer{1, Rank{5}, 0_B, 0_B, 8_B, true}));
+  EXPECT_THAT(rounds[0].proxied, ElementsAre(Put{1, Rank{5}, 0_B, 0_B, 8_B, true}));
   EXPECT_FALSE(rounds[0].flushes);
   EXPECT_TRUE(rounds[1].flushes);
   EXPECT_THAT(rounds[1].signals, ElementsAre(Tally{Rank{0}, 2}));

@@ -1,11 +1,11 @@
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 
 #include <gmock/gmock.h>
 
 #include <random>
 #include <set>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/planned_job.hpp"
 
@@ -85,7 +85,8 @@ TEST(Planner, RingPlanGrowsWithNeitherMessageNorRanks) {
   const auto records = [](int nodes, Bytes size) {
     const Topology topology(test::mesh_machine(8), nodes, 8);
     const Plan p = plan(topology, {.count = size / 4_B}, kRingSimple, Rank{5});
-    return std::array{p.lanes.size(), p.loops.size(), p.instructions.size(), p.ports.size()};
+    return std::array{p.thread_blocks.size(), p.loops.size(), p.instructions.size(),
+                      p.ports.size()};
   };
   EXPECT_EQ(records(2, 64_MiB), records(2048, 64_GiB));
 }
@@ -103,7 +104,7 @@ TEST(Planner, EqualRequestsGiveEqualHashes) {
 TEST(Planner, UsesTheChosenChannelsOrWholeSetsOfRings) {
   const Topology topology = laid_out({8});
   const Call call{.count = 1U << 26U};
-  EXPECT_EQ(plan(topology, call, {.channels = 13}, Rank{0}).lanes.size(), 13U);
+  EXPECT_EQ(plan(topology, call, {.channels = 13}, Rank{0}).thread_blocks.size(), 13U);
   EXPECT_EQ(channels_used(topology, call, {}), 28);
   EXPECT_EQ(channels_used(topology, {.count = 16}, {}), 1);
 }
@@ -150,11 +151,11 @@ TEST(Planner, RegisteredDirectMovesNoPayloadThroughFifos) {
                                DataType::float32, Rank{0}, true);
     EXPECT_EQ(job.prove().deepest_fifo, 2) << name_of(collective);
     const Plan& first = job.plans[0];
-    EXPECT_EQ(fifo_uses(first).size(), first.lanes.size() * 4 * 7);
+    EXPECT_EQ(fifo_uses(first).size(), first.thread_blocks.size() * 4 * 7);
   }
 }
 
-TEST(Groups, CollectivesShareALaunchUnlessAFifoWouldChangeLanes) {
+TEST(Groups, CollectivesShareALaunchUnlessAFifoWouldChangeThreadBlocks) {
   const Topology topology = laid_out({2});
   const std::vector<Call> calls(3, {.count = 1U << 20U});
   const Choice tree{Algorithm::tree};
@@ -187,7 +188,7 @@ TEST(Groups, ALongListOfMessagesIsCutOnlyBetweenTurns) {
   EXPECT_EQ(planned, calls.size());
 }
 
-TEST(Messages, AnAllToAllTakesNoMoreChannelsThanEachPeerHasLanes) {
+TEST(Messages, AnAllToAllTakesNoMoreChannelsThanEachPeerHasThreadBlocks) {
   const Choice simple{Algorithm::direct, Protocol::simple};
   const auto channels = [&](Collective collective, const std::vector<int>& layout) {
     const Topology topology = laid_out(layout);

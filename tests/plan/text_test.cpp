@@ -1,9 +1,9 @@
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 #include <gmock/gmock.h>
 
-#include "model/csv.hpp"
-#include "model/files.hpp"
+#include "base/csv.hpp"
+#include "base/files.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep {

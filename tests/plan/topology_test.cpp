@@ -1,10 +1,10 @@
-#include "model/topology.hpp"
+#include "model/machine/topology.hpp"
 
 #include <gmock/gmock.h>
 
 #include <map>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep {
@@ -53,7 +53,7 @@ TEST(Rings, KeepToTheLinksOfASparseGraph) {
 
 TEST(Rings, VisitAGpusPartitionsTogether) {
   const Topology topology(test::mesh_machine(8), 1, 16);
-  EXPECT_EQ(topology.lane_budget(), topology.capabilities().max_lanes / 2);
+  EXPECT_EQ(topology.thread_block_budget(), topology.capabilities().max_thread_blocks / 2);
   for (const auto& [hop, rings] : hops_of(topology)) EXPECT_EQ(rings, hop[1] == hop[3] ? 7 : 1);
 }
 

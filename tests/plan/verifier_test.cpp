@@ -1,9 +1,9 @@
 // Each test breaks a proved plan in one way, and checks that the verifier says how.
-#include "model/verifier.hpp"
+#include "model/verify/verifier.hpp"
 
 #include <gmock/gmock.h>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/planned_job.hpp"
 
@@ -32,24 +32,24 @@ void expect_refuted(const test::PlannedJob& job, const char* cause) {
   }
 }
 
-TEST(Verifier, RunsTwoPassesOfEachDistinctStrand) {
+TEST(Verifier, RunsTwoPassesOfEachDistinctComponent) {
   const test::PlannedJob job = ring_job();
   const Proof proof = job.prove();
-  EXPECT_EQ(proof.strands, 12);
-  EXPECT_LT(proof.strands_run, 12);
+  EXPECT_EQ(proof.components, 12);
+  EXPECT_LT(proof.components_run, 12);
   EXPECT_LT(proof.steps * 5, job.prove(Depth::every_step).steps);
 }
 
 TEST(Verifier, CatchesADroppedStep) {
   test::PlannedJob job = ring_job();
   --job.plans[2].instructions[1].repeat;
-  expect_refuted(job, "rank 2, lane 0");
+  expect_refuted(job, "rank 2, thread block 0");
 }
 
 TEST(Verifier, CatchesADroppedLastReceive) {
   test::PlannedJob job = proved_job(Collective::broadcast, {Algorithm::direct, Protocol::ll, 1});
-  job.plans[3].lanes.clear();
-  expect_refuted(job, "waits for room at rank 3, which has no lane for that FIFO");
+  job.plans[3].thread_blocks.clear();
+  expect_refuted(job, "waits for room at rank 3, which has no thread block for that FIFO");
 }
 
 TEST(Verifier, CatchesAShiftedOffsetInATwinChannel) {
@@ -107,7 +107,7 @@ TEST(Verifier, CatchesMoreInFlightThanAFifoHolds) {
 // Two passes would fit in the FIFOs, so a verifier that ran only those would miss this.
 TEST(Verifier, CatchesADeadlockThatNeedsTheFifosToFill) {
   test::PlannedJob job = proved_job(Collective::sendrecv, {Algorithm::direct, Protocol::simple, 1});
-  for (Plan& plan : job.plans) plan.lanes = {{0, 2}};
+  for (Plan& plan : job.plans) plan.thread_blocks = {{0, 2}};
   expect_refuted(job, "waits for room at");
 }
 
@@ -119,10 +119,10 @@ TEST(Verifier, CatchesASliceLargerThanASlot) {
 
 TEST(Verifier, CatchesPeerAccessOutsideTheBarriers) {
   test::PlannedJob early = zero_copy_job();
-  for (Plan& plan : early.plans) plan.lanes = {{1, 2}};
+  for (Plan& plan : early.plans) plan.thread_blocks = {{1, 2}};
   expect_refuted(early, "may not have entered the call");
   test::PlannedJob late = zero_copy_job();
-  for (Plan& plan : late.plans) plan.lanes = {{0, 2}};
+  for (Plan& plan : late.plans) plan.thread_blocks = {{0, 2}};
   expect_refuted(late, "may leave the call");
 }
 

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "backend/hip/gpu_device.hpp"
-#include "model/machine_file.hpp"
+#include "model/machine/machine_file.hpp"
 #include "probe/real/task.hpp"
 #include "probe/syntax.hpp"
 #include "tests/probe/rows.hpp"
@@ -71,11 +71,11 @@ TEST(RealProbe, TheCheckCountsEveryWordThatIsMissingOrDamaged) {
     if (!transfer.sinks.empty()) {
       EXPECT_EQ(payload.count_wrong(), 600_KiB / 4_B * transfer.sinks.size()) << text;
     }
-    const std::unique_ptr<Task> task = stream_task(host, transfer, payload);
+    const std::unique_ptr<TransferTask> task = stream_task(host, transfer, payload);
     task->start();
     while (!task->poll()) std::this_thread::yield();
     EXPECT_EQ(payload.count_wrong(), 0) << text;
-    payload.sinks.back().memory.host[payload.lanes.back().back().to.count] ^= std::byte{1};
+    payload.sinks.back().memory.host[payload.sub_executors.back().back().to.count] ^= std::byte{1};
     EXPECT_EQ(payload.count_wrong(), 1) << text;
   }
 }

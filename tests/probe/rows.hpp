@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "model/words.hpp"
+#include "base/tokens.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::test {
@@ -15,10 +15,10 @@ using ProbeRow = std::map<std::string, std::string>;
 /// Splits at every comma, so it reads only the columns before `test`, which may hold one.
 inline std::vector<ProbeRow> probe_rows(std::string_view csv) {
   Lines lines(csv);
-  const Words header = split_list(lines.next().value_or(""), ',');
+  const Tokens header = split_list(lines.next().value_or(""), ',');
   std::vector<ProbeRow> rows;
   while (const std::optional<std::string_view> line = lines.next()) {
-    const Words cells = split_list(*line, ',');
+    const Tokens cells = split_list(*line, ',');
     ProbeRow& row = rows.emplace_back();
     for (std::size_t i = 0; header.at(i) != "test"; ++i) row[std::string(header[i])] = cells.at(i);
   }

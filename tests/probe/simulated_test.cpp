@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
+#include "base/files.hpp"
+#include "model/machine/machine_file.hpp"
 #include "probe/results.hpp"
 #include "tests/probe/rows.hpp"
 #include "tests/support/machines.hpp"
@@ -93,7 +93,7 @@ TEST(SimulatedProbe, BlamesTheSlowLinkOfPairsThatTakeTwoHops) {
 }
 
 TEST(SimulatedProbe, TellsDirectionsPathsAndWrongDataApart) {
-  const auto with = [](const std::function<bool(tuner::Endpoint, tuner::Endpoint)>& struck) {
+  const auto with = [](const std::function<bool(tuner::TransferEnd, tuner::TransferEnd)>& struck) {
     return culprits(simulated(Preset::nicp2p, meshes(3), {.noise = 0.02}, [&](Reading& reading) {
       if (struck(reading.transfer.from(), reading.transfer.to())) reading.outcome.time *= 2;
     }));
@@ -116,10 +116,10 @@ TEST(SimulatedProbe, TellsDirectionsPathsAndWrongDataApart) {
 
 TEST(SimulatedProbe, TheOtherSocketIsSlowerOnAHealthyNodeToo) {
   const auto cross_sockets_slowly = [](Reading& reading) {
-    const auto socket = [](tuner::Endpoint end) {
+    const auto socket = [](tuner::TransferEnd end) {
       return end.index / (end.part == tuner::Part::gpu ? 4 : 1);
     };
-    const tuner::Endpoint to = reading.transfer.to();
+    const tuner::TransferEnd to = reading.transfer.to();
     if (to.part == tuner::Part::cpu && socket(reading.transfer.from()) != socket(to))
       reading.outcome.time *= 1.45;
   };
@@ -139,7 +139,7 @@ TEST(SimulatedProbe, NoiseRaisesNoAlarm) {
 
 TEST(SimulatedProbe, Mi300xAgreesWithTransferBench) {
   const Topology node(preset("mi300x"), 1, 8);
-  std::map<std::pair<tuner::Endpoint, tuner::Endpoint>, Rate> ours;
+  std::map<std::pair<tuner::TransferEnd, tuner::TransferEnd>, Rate> ours;
   for (const Results results = simulated(Preset::a2a, node);
        const Reading& reading : results.series[0].readings) {
     ours[{reading.transfer.from(), reading.transfer.to()}] = reading.rate();
@@ -148,7 +148,7 @@ TEST(SimulatedProbe, Mi300xAgreesWithTransferBench) {
       test::source_path("datasets/measurements/mi300x-rocmblog-links.csv").string()};
   const tuner::Dataset published = tuner::load_dataset(path);
   ASSERT_EQ(published.transfers.size(), 56);
-  for (const tuner::Transfer& theirs : published.transfers) {
+  for (const tuner::TimedTransfer& theirs : published.transfers) {
     EXPECT_NEAR(ours.at({theirs.from, theirs.to}).gb_per_s() / theirs.rate().gb_per_s(), 1, 0.05);
   }
 

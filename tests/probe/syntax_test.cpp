@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/program.hpp"
 
@@ -20,7 +20,7 @@ std::string round_text(const Round& round) {
   std::vector<std::string> all;
   all.reserve(round.size());
   for (const Transfer& one : round)
-    all.push_back(fmt::format("{} {} {}", spelled(one), one.lanes, one.bytes));
+    all.push_back(fmt::format("{} {} {}", spelled(one), one.sub_executors, one.bytes));
   return fmt::format("{}", fmt::join(all, "; "));
 }
 

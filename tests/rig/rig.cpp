@@ -1,8 +1,8 @@
 #include "tests/rig/rig.hpp"
 
 #include "backend/cpu/cpu_device.hpp"
-#include "model/hash.hpp"
-#include "model/text.hpp"
+#include "base/hash.hpp"
+#include "model/names.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep::test {
@@ -12,7 +12,7 @@ using backend::MemoryKind;
 Machine small_fifo_machine(int scale) {
   Machine machine = mesh_machine(8);
   Capabilities& capabilities = machine.capabilities;
-  capabilities.max_lanes = 12;
+  capabilities.max_thread_blocks = 12;
   capabilities.channels = 3;
   capabilities.fifo_bytes = {4_KiB * scale, 4_KiB * scale, 16_KiB * scale};
   capabilities.channel_grain = {256_B * scale, 256_B * scale, 1_KiB * scale};
@@ -50,18 +50,20 @@ T* Rig::upload(Rank rank, Slab Member::* slab, const std::vector<T>& values) {
 Rig::Rig(Topology topology, const OpenDevice& open, std::uint64_t first_step)
     : topology_(std::move(topology)), first_step_(first_step), ranks_(topology_.ranks()) {
   const Capabilities& capabilities = topology_.capabilities();
-  const Bytes lanes{sizeof(kernels::LaneStatus) * capabilities.max_lanes};
+  const Bytes thread_blocks{sizeof(kernels::ThreadBlockStatus) * capabilities.max_thread_blocks};
   for (int rank = 0; rank < topology_.ranks(); ++rank) {
     Member& member = ranks_[rank];
     backend::Device& device = *(member.device = open(Rank{rank}));
     member.stream = device.create_stream();
     member.lasting = {device.allocate(capabilities.fifo_bytes.simple * 256, MemoryKind::uncached)};
     member.staging = {device.allocate(128_MiB, MemoryKind::device)};
-    member.status = device.allocate(Bytes{sizeof(kernels::Status)} + lanes, MemoryKind::pinned);
+    member.status =
+        device.allocate(Bytes{sizeof(kernels::Status)} + thread_blocks, MemoryKind::pinned);
     member.context = {
         .counters = upload(Rank{rank}, &Member::lasting, std::vector<kernels::Counters>(1)),
         .status = member.status.on_device<kernels::Status>(),
-        .lane_status = member.status.on_device<kernels::LaneStatus>({sizeof(kernels::Status)}),
+        .thread_block_status =
+            member.status.on_device<kernels::ThreadBlockStatus>({sizeof(kernels::Status)}),
         .rank = Rank{rank},
         .ranks = topology_.ranks(),
         .ll128_line = static_cast<std::uint32_t>(capabilities.ll128_line.count),
@@ -81,9 +83,9 @@ kernels::Status& Rig::status(int rank) const {
   return *ranks_[rank].status.on_host<kernels::Status>();
 }
 
-std::span<const kernels::LaneStatus> Rig::lane_status(int rank) const {
-  return {ranks_[rank].status.on_host<kernels::LaneStatus>({sizeof(kernels::Status)}),
-          static_cast<std::size_t>(topology_.capabilities().max_lanes)};
+std::span<const kernels::ThreadBlockStatus> Rig::thread_block_status(int rank) const {
+  return {ranks_[rank].status.on_host<kernels::ThreadBlockStatus>({sizeof(kernels::Status)}),
+          static_cast<std::size_t>(topology_.capabilities().max_thread_blocks)};
 }
 
 const Rig::Fifo& Rig::fifo(const FifoId& id) {
@@ -121,10 +123,10 @@ kernels::Launch Rig::load(const Plan& plan) {
   const Member& member = ranks_[index(plan.rank)];
   const Bytes before = member.staging.used;
   return {.context = member.context,
-          .program = {put(plan.lanes), put(plan.loops), put(plan.instructions), put(plan.walks),
-                      put(plan.ports), member.order_table},
+          .program = {put(plan.thread_blocks), put(plan.loops), put(plan.instructions),
+                      put(plan.walks), put(plan.ports), member.order_table},
           .endpoints = put(endpoints),
-          .lanes = static_cast<std::int32_t>(plan.lanes.size()),
+          .thread_blocks = static_cast<std::int32_t>(plan.thread_blocks.size()),
           .threads = topology_.capabilities().threads,
           .calls = 1,
           // Odd ranks leave their plans where they are.
@@ -186,7 +188,8 @@ void Rig::refill(Staged& staged, const check::Case& one, std::uint64_t seed) {
 
 void Rig::launch(const Staged& staged) {
   for (int rank = 0; rank < topology_.ranks(); ++rank) {
-    if (staged.launches[rank].lanes > 0) device(rank).launch(staged.launches[rank], stream(rank));
+    if (staged.launches[rank].thread_blocks > 0)
+      device(rank).launch(staged.launches[rank], stream(rank));
   }
 }
 
@@ -200,7 +203,7 @@ std::string Rig::check(const Staged& staged) {
     const check::Trial& trial = staged.trials[rank];
     std::vector<std::byte> image(trial.image_bytes().count);
     device(rank).copy_now({image.data(), staged.images[rank], trial.image_bytes()});
-    const check::Verdict verdict = trial.check(image);
+    const check::TrialResult verdict = trial.check(image);
     if (verdict.wrong > 0) return fmt::format("{} ({} in all)", verdict.first, verdict.wrong);
   }
   return {};

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "backend/check/cases.hpp"
-#include "backend/cpu/wide_lanes.hpp"
+#include "backend/cpu/wide_thread_blocks.hpp"
 #include "backend/device.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 
 namespace lockstep::test {
 
@@ -22,7 +22,7 @@ Machine small_fifo_machine(int scale = 1);
 Topology job_of(const Machine& machine, const std::vector<int>& ranks_per_node);
 
 std::shared_ptr<backend::Device> open_plain_cpu(Rank rank);
-/// CPUs whose lanes take a GPU's paths through the kernel.
+/// CPUs whose thread blocks take a GPU's paths through the kernel.
 OpenDevice wide_cpu(backend::Widths widths);
 
 class Rig {
@@ -36,7 +36,7 @@ class Rig {
   struct Staged {
     std::vector<check::Trial> trials;
     std::vector<std::byte*> images;
-    std::vector<kernels::Launch> launches;  ///< one with no lanes has nothing to do
+    std::vector<kernels::Launch> launches;  ///< one with no thread blocks has nothing to do
   };
 
   /// Every FIFO starts as if it had carried `first_step` steps.
@@ -47,7 +47,7 @@ class Rig {
   backend::Device& device(int rank) const { return *ranks_[rank].device; }
   backend::Stream stream(int rank) const { return ranks_[rank].stream.get(); }
   kernels::Status& status(int rank) const;
-  std::span<const kernels::LaneStatus> lane_status(int rank) const;
+  std::span<const kernels::ThreadBlockStatus> thread_block_status(int rank) const;
   /// By device addresses, which the CPU can follow.
   const std::map<FifoId, Fifo>& fifos() const { return fifos_; }
 

@@ -5,7 +5,7 @@
 #include <random>
 #include <thread>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 #include "tests/runtime/checked_call.hpp"
 
 namespace lockstep::test {

@@ -2,8 +2,8 @@
 #include <csignal>
 #include <thread>
 
-#include "model/files.hpp"
-#include "model/workload.hpp"
+#include "base/files.hpp"
+#include "model/workload/workload.hpp"
 #include "tests/runtime/checked_call.hpp"
 
 ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::string>& facts);

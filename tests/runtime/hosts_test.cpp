@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "backend/hip/gpu_device.hpp"
-#include "model/files.hpp"
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
+#include "base/files.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/runtime/checked_call.hpp"
 #include "tests/support/guest.hpp"
 

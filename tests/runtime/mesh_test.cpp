@@ -9,7 +9,7 @@
 #include <latch>
 #include <thread>
 
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -38,7 +38,7 @@ std::vector<std::string> errors_of(int threads, const std::function<void(int)>& 
   return errors;
 }
 
-MeshOptions impatient() { return {.patience = {std::chrono::milliseconds(1500)}}; }
+MeshOptions impatient() { return {.wait_limit = {std::chrono::milliseconds(1500)}}; }
 
 /// A bare connection to a meeting point.
 class Stranger {

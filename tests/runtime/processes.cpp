@@ -9,7 +9,7 @@
 #include <fstream>
 #include <thread>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "runtime/bootstrap/packet.hpp"
 #include "tests/support/program.hpp"
 

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 #include "tests/select/selection.hpp"
 #include "tests/support/program.hpp"
 

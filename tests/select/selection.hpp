@@ -3,8 +3,8 @@
 
 #include <gmock/gmock.h>
 
-#include "model/machine_file.hpp"
-#include "tuner/select.hpp"
+#include "model/machine/machine_file.hpp"
+#include "tuner/select/select.hpp"
 
 namespace lockstep::test {
 

@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "tests/select/selection.hpp"
 #include "tests/support/planned_job.hpp"
 #include "tests/support/program.hpp"

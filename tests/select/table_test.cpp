@@ -1,4 +1,4 @@
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "tests/select/selection.hpp"
 #include "tests/support/program.hpp"
 

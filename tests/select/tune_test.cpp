@@ -3,12 +3,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 #include "tests/select/selection.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/sweeps.hpp"
 #include "tuner/data/import.hpp"
-#include "tuner/data/screen.hpp"
+#include "tuner/data/outliers.hpp"
 #include "tuner/tune/bands.hpp"
 #include "tuner/tune/tune_report.hpp"
 
@@ -117,9 +117,9 @@ TEST(Tune, ChannelsThatFollowTheSizeSplitNoSweep) {
   Rows rows = ring_and_tree(0.8);
   for (Measurement& row : rows) row.channels = row.source.line;
   rows[2].time = Time{20'000};
-  const Screened screened = screen(rows);
-  EXPECT_EQ(screened.flagged.size(), 1U);
-  EXPECT_EQ(tune(screened.kept, {}).jobs.at(0).rule, tune(ring_and_tree(0.8), {}).jobs.at(0).rule);
+  const FilteredRows filtered = filter_outliers(rows);
+  EXPECT_EQ(filtered.flagged.size(), 1U);
+  EXPECT_EQ(tune(filtered.kept, {}).jobs.at(0).rule, tune(ring_and_tree(0.8), {}).jobs.at(0).rule);
 }
 
 TEST(Tune, LeavesTheDefaultAloneWhereItIsWellAhead) {
@@ -202,7 +202,8 @@ TEST(Tune, LosesUnderOnePercentOnThePublishedSweeps) {
   for (const char* name : {"1node", "2nodes", "channels"}) {
     const std::string path =
         test::source_path(fmt::format("datasets/measurements/mi355x-dn26-{}.csv", name));
-    for (const TunedJob& tuned : tune(screen(load_dataset({&path, 1}).rows).kept, {}).jobs) {
+    for (const TunedJob& tuned :
+         tune(filter_outliers(load_dataset({&path, 1}).rows).kept, {}).jobs) {
       EXPECT_LE(tuned.loss.value_or(RatioSummary{2}).mean, 1.01) << name << ": " << tuned.rule.name;
     }
   }
@@ -211,7 +212,7 @@ TEST(Tune, LosesUnderOnePercentOnThePublishedSweeps) {
 TEST(Tune, ThePublishedRingCrossoverMovesWithARanksShare) {
   const Machine machine = preset("mi355x");
   const std::string path = test::source_path("datasets/measurements/mi355x-dn26-2nodes.csv");
-  const Rows rows = screen(load_dataset({&path, 1}).rows).kept;
+  const Rows rows = filter_outliers(load_dataset({&path, 1}).rows).kept;
   // On two nodes LL128 is well ahead at 4 MiB a rank, and Simple from 8 MiB.
   for (const TunedJob& tuned : tune(rows, {.machine = &machine, .nodes = {3}}).jobs) {
     EXPECT_EQ(describe(arm_for(tuned.rule, 4_MiB * tuned.job.ranks).choices), "ring/ll128")

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "model/files.hpp"
-#include "model/text.hpp"
-#include "model/words.hpp"
+#include "base/files.hpp"
+#include "base/tokens.hpp"
+#include "model/names.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep {
@@ -17,7 +17,7 @@ std::vector<double> column_from(const std::string& arguments, std::string_view n
   const auto [status, out, err] = test::run_lockstep(arguments + " --format csv");
   EXPECT_EQ(status, 0) << arguments << ": " << err;
   Lines lines(out);
-  const Words header = split_list(lines.next().value_or(""), ',');
+  const Tokens header = split_list(lines.next().value_or(""), ',');
   const auto position = std::ranges::find(header, name) - header.begin();
   std::vector<double> values;
   while (const auto line = lines.next()) {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "model/cost.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/cost/cost.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep::sim {

@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 #include "tests/support/machines.hpp"
 
 namespace lockstep::sim {
@@ -80,8 +80,8 @@ TEST(Simulator, PlaysNoMoreForALargerMessageOrMoreNodes) {
   EXPECT_LE(large.steps_played, small.steps_played);
   EXPECT_NEAR(large.time / small.time, 64, 0.5);
   const Result wide = ring_allreduce(mesh_job(64, 4), 4096_GiB);
-  EXPECT_EQ(wide.lanes, 8 * large.lanes);
-  EXPECT_EQ(wide.lanes_played, large.lanes_played);
+  EXPECT_EQ(wide.thread_blocks, 8 * large.thread_blocks);
+  EXPECT_EQ(wide.thread_blocks_played, large.thread_blocks_played);
 }
 
 TEST(Simulator, SkippingALongLapAgreesWithPlayingIt) {

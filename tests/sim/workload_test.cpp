@@ -1,10 +1,10 @@
-#include "model/workload.hpp"
+#include "model/workload/workload.hpp"
 
 #include <gmock/gmock.h>
 
 #include "backend/sim/replay.hpp"
-#include "model/files.hpp"
-#include "model/planner.hpp"
+#include "base/files.hpp"
+#include "model/algorithms/planner.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/program.hpp"
 

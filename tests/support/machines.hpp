@@ -1,7 +1,7 @@
 // Small machines with round figures, for tests that should not depend on a preset.
 #pragma once
 
-#include "model/machine.hpp"
+#include "model/machine/machine.hpp"
 
 namespace lockstep::test {
 
@@ -12,12 +12,12 @@ inline Machine mesh_machine(int gpus) {
                           .wave = 64,
                           .threads = 256,
                           .ll128_line = 64_B,
-                          .max_lanes = 128,
+                          .max_thread_blocks = 128,
                           .channels = 32,
                           .fifo_bytes = {256_KiB, 256_KiB, 1_MiB},
                           .channel_grain = {2_KiB, 4_KiB, 16_KiB}};
   const ProtocolPerformance protocol{.step = Time{0.5},
-                                     .lane_rate = Rate::gb_per_s(25),
+                                     .thread_block_rate = Rate::gb_per_s(25),
                                      .gpu_link = {Time{1}, 1},
                                      .pcie = {Time{2}, 1},
                                      .network = {Time{5}, 1}};

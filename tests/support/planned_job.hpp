@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "model/planner.hpp"
-#include "model/verifier.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/verify/verifier.hpp"
 
 namespace lockstep::test {
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "model/files.hpp"
+#include "base/files.hpp"
 
 namespace lockstep::test {
 

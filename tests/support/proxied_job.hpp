@@ -6,11 +6,11 @@
 
 #include "backend/check/cases.hpp"
 #include "backend/cpu/cpu_device.hpp"
-#include "model/machine_file.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
 #include "runtime/diagnosis/call_log.hpp"
 #include "runtime/diagnosis/kernel_monitor.hpp"
-#include "runtime/plan_loader.hpp"
+#include "runtime/launch/plan_loader.hpp"
 #include "runtime/proxy/proxy.hpp"
 
 namespace lockstep::test {
@@ -49,7 +49,7 @@ class ProxiedRank {
   struct Run {
     check::Case which;
     Choice choice;
-    std::uint8_t lent = 0;
+    std::uint8_t nic_registered = 0;
     std::optional<Plan> proxy_plan;  ///< given to the proxy in place of the kernel's
   };
 
@@ -57,7 +57,7 @@ class ProxiedRank {
               std::function<void(std::string)> report)
       : settings(tuner::Settings::from(shape.variables)),
         log(settings.open_log()),
-        mesh(id, rank, ranks, {.patience = {settings.timeout}}),
+        mesh(id, rank, ranks, {.wait_limit = {settings.timeout}}),
         network(mesh, *device, settings, log, shape.ports(mesh)),
         job{{network.applied_to(settings.applied_to(shape.machine)),
              place_in_order(shape.machine, shape.layout)}},
@@ -82,14 +82,14 @@ class ProxiedRank {
     }
     std::vector<std::byte>& image = images_.emplace_back(trial.image_bytes().count);
     trial.fill(image);
-    if (run.lent != 0) proxy.register_buffer(image.data(), trial.image_bytes());
+    if (run.nic_registered != 0) proxy.register_buffer(image.data(), trial.image_bytes());
     launch(*loaded, {.input = image.data() + trial.input_offset().count,
                      .output = image.data() + trial.output_offset().count,
                      .signature = runtime::signature_of(call),
                      .scalar = check::scalar_of(trial.pattern()),
-                     .lent = run.lent});
+                     .nic_registered = run.nic_registered});
     if (monitor.aborted()) return "aborted";
-    if (run.lent != 0) proxy.deregister_buffer(image.data(), trial.image_bytes());
+    if (run.nic_registered != 0) proxy.deregister_buffer(image.data(), trial.image_bytes());
     for (const FifoUse& use : fifo_uses(loaded->plan)) {
       const kernels::Endpoint& end = *loaded->endpoints[use.port];
       if (use.sends && end.proxied) published[use.fifo] = end.step;
@@ -100,21 +100,21 @@ class ProxiedRank {
     return wrong;
   }
 
-  runtime::Traffic total_traffic() {
+  runtime::ProxyCounters total_traffic() {
     proxy.drain();
-    runtime::Traffic total;
+    runtime::ProxyCounters total;
     for (const auto& [fifo, traffic] : proxy.traffic()) total += traffic;
     return total;
   }
 
  private:
   void launch(const runtime::LoadedPlan& loaded, const kernels::Binding& binding) const {
-    if (loaded.plan.lanes.empty()) return;
+    if (loaded.plan.thread_blocks.empty()) return;
     device->launch({.context = monitor.context(),
                     .program = loaded.program,
                     .endpoints = loaded.endpoints,
                     .plan = loaded.id,
-                    .lanes = static_cast<std::int32_t>(loaded.plan.lanes.size()),
+                    .thread_blocks = static_cast<std::int32_t>(loaded.plan.thread_blocks.size()),
                     .calls = 1,
                     .bindings = {binding}},
                    nullptr);
@@ -126,11 +126,11 @@ class ProxiedRank {
 
  public:
   tuner::Settings settings;
-  tuner::Log log;
+  Log log;
   std::shared_ptr<backend::Device> device = backend::open_cpu();
   runtime::Mesh mesh;
   runtime::Network network;
-  runtime::Job job;
+  runtime::JobInfo job;
   runtime::KernelMonitor monitor;
   runtime::Proxy proxy;
   runtime::PlanLoader loader;

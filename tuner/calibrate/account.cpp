@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/plural.hpp"
-#include "model/range_text.hpp"
+#include "base/plural.hpp"
+#include "model/machine/range_text.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -115,9 +115,9 @@ std::vector<std::string> conclusions(const Calibration& calibration) {
   return lines;
 }
 
-Report report_on(const Calibration& calibration) {
-  Report report("Calibration of " + calibration.machine.name, calibration.machine.source);
-  std::vector<Report::Figure> figures;
+report::Report report_on(const Calibration& calibration) {
+  report::Report report("Calibration of " + calibration.machine.name, calibration.machine.source);
+  std::vector<report::Report::Figure> figures;
   for (const bool left_out : {false, true}) {
     const ErrorSummary errors = errors_of(calibration, left_out);
     if (errors.points == 0) continue;
@@ -141,7 +141,7 @@ Report report_on(const Calibration& calibration) {
   }
   if (!measured.empty()) {
     report.measured_against_predicted(measured, times);
-    report.curves({{"measured", measured, Layer::Stroke::dots}, {"predicted", predicted}});
+    report.curves({{"measured", measured, report::Layer::Stroke::dots}, {"predicted", predicted}});
   }
   report.heading("Parameters");
   report.table({"parameter", "before", "after", "evidence"}, parameter_rows(calibration));

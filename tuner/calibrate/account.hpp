@@ -1,8 +1,8 @@
 // A calibration, told to its user.
 #pragma once
 
+#include "report/report.hpp"
 #include "tuner/calibrate/calibrate.hpp"
-#include "tuner/report/report.hpp"
 
 namespace lockstep::tuner {
 
@@ -15,6 +15,6 @@ std::vector<std::string> parameter_lines(const Calibration& calibration);
 /// The errors over all rows, what the data cannot determine, and the calibrated range.
 std::vector<std::string> conclusions(const Calibration& calibration);
 
-Report report_on(const Calibration& calibration);
+report::Report report_on(const Calibration& calibration);
 
 }  // namespace lockstep::tuner

@@ -5,7 +5,7 @@
 
 #include "tuner/calibrate/fit.hpp"
 #include "tuner/calibrate/link_rates.hpp"
-#include "tuner/data/screen.hpp"
+#include "tuner/data/outliers.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -76,10 +76,10 @@ Calibration calibrate(const Machine& start, const Dataset& data,
     result.notes.push_back(fmt::format("timed copies give {}", fmt::join(taken, ", ")));
   const std::vector<const Parameter*> free = free_parameters(taken, options.held);
 
-  Screened screened = screen(data.rows, &machine);
-  note_flagged(screened.flagged, result.notes);
+  FilteredRows filtered = filter_outliers(data.rows, &machine);
+  note_flagged(filtered.flagged, result.notes);
   const std::vector<Measurement> points =
-      thinned(merge_repeats(std::move(screened.kept)), result.notes);
+      thinned(merge_repeats(std::move(filtered.kept)), result.notes);
   const auto is_left_out = [&](const Measurement& row) {
     return options.leave_out && options.leave_out(row);
   };

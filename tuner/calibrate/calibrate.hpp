@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "model/machine.hpp"
-#include "model/parameters.hpp"
+#include "model/machine/machine.hpp"
+#include "model/machine/parameters.hpp"
 #include "tuner/data/dataset.hpp"
 
 namespace lockstep::tuner {

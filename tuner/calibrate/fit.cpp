@@ -8,7 +8,7 @@
 #include <nlopt.hpp>
 #include <utility>
 
-#include "model/hash.hpp"
+#include "base/hash.hpp"
 #include "tuner/calibrate/objective.hpp"
 
 namespace lockstep::tuner {

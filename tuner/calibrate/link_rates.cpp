@@ -7,26 +7,27 @@
 namespace lockstep::tuner {
 namespace {
 
-/// Copies by too few lanes show the lanes' rate, so only the best lane count stands for the link.
+/// Copies by too few thread blocks show the thread blocks' rate, so only the best thread block
+/// count stands for the link.
 class LinkCopies {
  public:
-  void add(const Transfer& copy, int width = 1) {
-    by_lanes_[copy.lanes].push_back(copy.rate() / width);
+  void add(const TimedTransfer& copy, int width = 1) {
+    by_thread_blocks_[copy.sub_executors].push_back(copy.rate() / width);
   }
 
   std::optional<Rate> rate() const {
     std::optional<Rate> best;
-    for (const auto& [lanes, rates] : by_lanes_)
+    for (const auto& [thread_blocks, rates] : by_thread_blocks_)
       best = std::max(best.value_or(Rate{}), low_median(rates));
     return best;
   }
 
  private:
-  std::map<int, std::vector<Rate>> by_lanes_;
+  std::map<int, std::vector<Rate>> by_thread_blocks_;
 };
 
 /// 0 if no link joins the two, or if the copy shares it with copies to other GPUs.
-int width_of(const Machine& machine, const Transfer& copy) {
+int width_of(const Machine& machine, const TimedTransfer& copy) {
   if (machine.interconnect == Interconnect::nvswitch) return copy.load == Load::all_pairs ? 0 : 1;
   for (const GpuLink& link : machine.links) {
     if (link.from == copy.from.index && link.to == copy.to.index) return link.width;
@@ -36,12 +37,13 @@ int width_of(const Machine& machine, const Transfer& copy) {
 
 }  // namespace
 
-std::vector<std::string> take_link_rates(Machine& machine, std::span<const Transfer> transfers) {
+std::vector<std::string> take_link_rates(Machine& machine,
+                                         std::span<const TimedTransfer> transfers) {
   LinkCopies one_way;
   LinkCopies two_way;
   LinkCopies pcie;
   std::map<int, LinkCopies> nics;
-  for (const Transfer& copy : transfers) {
+  for (const TimedTransfer& copy : transfers) {
     if (copy.wrong.value_or(0) > 0 || copy.time <= Time{} || copy.bytes == 0_B) continue;
     if (copy.from == copy.to || copy.load == Load::mixed) continue;
     if (copy.from.part == Part::nic) nics[copy.from.index].add(copy);

@@ -4,7 +4,7 @@
 // protocols near each other.
 #pragma once
 
-#include "model/parameters.hpp"
+#include "model/machine/parameters.hpp"
 #include "tuner/calibrate/observations.hpp"
 
 namespace lockstep::tuner {

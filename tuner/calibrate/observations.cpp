@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
 
 namespace lockstep::tuner {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "model/cost.hpp"
+#include "model/cost/cost.hpp"
 #include "tuner/data/dataset.hpp"
 
 namespace lockstep::tuner {

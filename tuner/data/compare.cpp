@@ -232,10 +232,10 @@ void compare_transfers(const Dataset& before, const Dataset& after, double toler
                        Comparison& result) {
   std::map<std::pair<std::string, std::uint64_t>, std::array<Repeats, 2>> points;
   for (const auto& [dataset, side] : {std::pair(&before, 0), std::pair(&after, 1)}) {
-    for (const Transfer& copy : dataset->transfers) {
+    for (const TimedTransfer& copy : dataset->transfers) {
       const std::string name = fmt::format(
           "{} to {}, {}{}, {}", endpoint_name(copy.from), endpoint_name(copy.to), copy.executor,
-          copy.lanes > 0 ? fmt::format(" x{}", copy.lanes) : "", copy.load);
+          copy.sub_executors > 0 ? fmt::format(" x{}", copy.sub_executors) : "", copy.load);
       if (copy.wrong.value_or(0) == 0) {
         points[{name, copy.bytes.count}][side].times.push_back(copy.time);
       } else if (side == 1) {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "model/plural.hpp"
+#include "base/plural.hpp"
 
 namespace lockstep::tuner {
 
@@ -34,15 +34,15 @@ std::string job_name(const Measurement& row) {
                      counted(row.nodes, "node"));
 }
 
-std::string endpoint_name(Endpoint endpoint) {
+std::string endpoint_name(TransferEnd endpoint) {
   const std::string device = fmt::format("{}{}", endpoint.part, endpoint.index);
   return endpoint.node == 0 ? device : fmt::format("node{}.{}", endpoint.node, device);
 }
 
-Endpoint parse_endpoint(std::string_view name) {
+TransferEnd parse_endpoint(std::string_view name) {
   const std::string text = canonical(name);
   const std::string full = text.starts_with("node") ? text : "node0." + text;
-  Endpoint endpoint;
+  TransferEnd endpoint;
   std::array<char, 4> part{};
   int used = 0;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the widths rule out overflow

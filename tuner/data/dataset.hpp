@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "model/call.hpp"
-#include "model/text.hpp"
-#include "model/time.hpp"
+#include "base/time.hpp"
+#include "model/names.hpp"
+#include "model/plan/call.hpp"
 
 namespace lockstep::tuner {
 
@@ -61,18 +61,18 @@ std::string job_name(const Measurement& row);
 enum class Part : std::uint8_t { cpu, gpu, nic };
 
 /// One end of a transfer: a NUMA node's memory, a GPU's memory, or a NIC.
-struct Endpoint {
+struct TransferEnd {
   int node = 0;
   Part part = Part::gpu;
   int index = 0;
 
-  friend auto operator<=>(const Endpoint&, const Endpoint&) = default;
+  friend auto operator<=>(const TransferEnd&, const TransferEnd&) = default;
 };
 
 /// "gpu3" on node 0, and "node2.nic5" elsewhere.
-std::string endpoint_name(Endpoint endpoint);
+std::string endpoint_name(TransferEnd endpoint);
 /// Throws BadInput.
-Endpoint parse_endpoint(std::string_view name);
+TransferEnd parse_endpoint(std::string_view name);
 
 enum class Executor : std::uint8_t { cpu, gpu, dma, nic };
 
@@ -86,12 +86,12 @@ enum class Load : std::uint8_t {
 };
 
 /// The time of one plain copy, from `lockstep probe` or TransferBench.
-struct Transfer {
-  Endpoint from;
-  Endpoint to;
+struct TimedTransfer {
+  TransferEnd from;
+  TransferEnd to;
   Executor executor = Executor::gpu;
   Load load = Load::alone;
-  int lanes = 0;  ///< compute units, threads or queue pairs; 0 if not stated
+  int sub_executors = 0;  ///< compute units, threads or queue pairs; 0 if not stated
   Bytes bytes;
   Time time{};
   std::optional<std::uint64_t> wrong;
@@ -104,7 +104,7 @@ struct Transfer {
 
 struct Dataset {
   std::vector<Measurement> rows;
-  std::vector<Transfer> transfers;
+  std::vector<TimedTransfer> transfers;
   /// What the user should hear about the files: failed runs, skipped lines, facts worked out.
   std::vector<std::string> notes;
 };

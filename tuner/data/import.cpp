@@ -1,7 +1,7 @@
 #include "tuner/data/import.hpp"
 
-#include "model/files.hpp"
-#include "tuner/data/intake.hpp"
+#include "base/files.hpp"
+#include "tuner/data/row_collector.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -9,14 +9,15 @@ namespace {
 void read_any_format(std::string_view text, const std::string& name, const Corrections& corrections,
                      Dataset& dataset) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  Intake intake(name, corrections, dataset);
-  if (read_json(text, intake) || read_csv(text, intake) || read_transferbench(text, intake) ||
-      read_log(text, intake)) {
+  RowCollector collector(name, corrections, dataset);
+  if (read_json(text, collector) || read_csv(text, collector) ||
+      read_transferbench(text, collector) || read_log(text, collector)) {
     return;
   }
-  throw intake.error(1,
-                     "no measurements: expected UTF-8 text from rccl-tests, nccl-tests or "
-                     "TransferBench, or CSV with the columns collective,bytes,time_us,ranks,nodes");
+  throw collector.error(
+      1,
+      "no measurements: expected UTF-8 text from rccl-tests, nccl-tests or "
+      "TransferBench, or CSV with the columns collective,bytes,time_us,ranks,nodes");
 }
 
 }  // namespace

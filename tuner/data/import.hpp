@@ -23,8 +23,8 @@ struct Corrections {
   std::optional<Bytes> transfer_bytes;  ///< of a TransferBench result that gives only rates
 };
 
-/// Every row of the files, in order, suspect ones included: see screen(). Throws BadInput with the
-/// file and line for what cannot be read, and with the flag to use for what is missing.
+/// Every row of the files, in order, suspect ones included: see filter_outliers(). Throws BadInput
+/// with the file and line for what cannot be read, and with the flag to use for what is missing.
 Dataset load_dataset(std::span<const std::string> paths, const Corrections& corrections = {});
 
 /// The same for a file's contents. `name` is for messages.

@@ -10,7 +10,7 @@ namespace {
 /// is left out.
 std::vector<Record> records_in(std::string_view text, const LogLayout& layout) {
   using enum Field;
-  Words words = words_of(text);
+  Tokens words = tokens_of(text);
   std::vector<Field> fields = layout.fields;
   if (fields.empty()) {
     fields = {bytes, ignored, type, op, root, time, algbw, busbw, wrong, time, algbw, busbw, wrong};
@@ -39,7 +39,7 @@ std::vector<Record> records_in(std::string_view text, const LogLayout& layout) {
 }
 
 /// What a row's bandwidth, operator and root columns prove about the job.
-class Evidence {
+class RowClues {
  public:
   /// The fastest row has the most digits.
   void consider(const Record& record) {
@@ -103,7 +103,7 @@ class Evidence {
   bool has_root_ = false;
 };
 
-/// The job as text for records. What is not known is empty, and the intake then asks for it.
+/// The job as text for records. What is not known is empty, and the collector then asks for it.
 struct LoggedJob {
   std::string collective;
   std::string ranks;
@@ -121,8 +121,8 @@ int hosts_listed(const LogRun& run) {
   return static_cast<int>(hosts.size());
 }
 
-LoggedJob job_of(const LogRun& run, const Evidence& evidence, Intake& intake) {
-  const Corrections& given = intake.corrections();
+LoggedJob job_of(const LogRun& run, const RowClues& evidence, RowCollector& collector) {
+  const Corrections& given = collector.corrections();
   const int line = run.rows.front().line;
   const int listed = run.hosts.empty() ? 0 : run.hosts.rbegin()->first + 1;
   int ranks = given.ranks.value_or(run.ranks > 0 ? run.ranks : listed);
@@ -130,19 +130,19 @@ LoggedJob job_of(const LogRun& run, const Evidence& evidence, Intake& intake) {
   const std::optional<Collective> named = given.collective ? given.collective : run.collective;
   const std::optional<Collective> collective = named ? named : evidence.collective(ranks);
   if (!named && collective) {
-    intake.note(line,
-                fmt::format("the log names no collective; its columns fit only {}", *collective));
+    collector.note(
+        line, fmt::format("the log names no collective; its columns fit only {}", *collective));
   }
   const bool refuted = collective && ranks > 1 && !evidence.allows(*collective, ranks);
   const int implied = collective && (refuted || ranks == 0) ? evidence.ranks(*collective) : 0;
   if (implied > 0 && !given.ranks && (implied > ranks || ranks == 0)) {
-    intake.note(
+    collector.note(
         line, fmt::format("the log does not list all ranks; busbw / algbw fits only {}", implied));
     ranks = implied;
   } else if (refuted) {
-    intake.note(line, fmt::format("busbw / algbw is not that of {} on {} ranks: check "
-                                  "--collective and --ranks",
-                                  *collective, ranks));
+    collector.note(line, fmt::format("busbw / algbw is not that of {} on {} ranks: check "
+                                     "--collective and --ranks",
+                                     *collective, ranks));
   }
 
   const int nodes = run.nodes > 0 ? run.nodes : listed >= ranks ? hosts_listed(run) : 0;
@@ -164,20 +164,20 @@ std::size_t LogLayout::width() const {
   return fields.rend() - std::find(fields.rbegin(), fields.rend(), Field::wrong);
 }
 
-void deliver(const LogRun& run, const LogLayout& layout, Intake& intake) {
-  Evidence evidence;
+void deliver(const LogRun& run, const LogLayout& layout, RowCollector& collector) {
+  RowClues evidence;
   for (const LogRun::Row& row : run.rows) {
     for (const Record& record : records_in(row.text, layout)) evidence.consider(record);
   }
-  const LoggedJob job = job_of(run, evidence, intake);
+  const LoggedJob job = job_of(run, evidence, collector);
   const std::size_t results =
       layout.fields.empty() ? 1 : std::ranges::count(layout.fields, Field::time);
 
   for (const LogRun::Row& row : run.rows) {
     std::vector<Record> records = records_in(row.text, layout);
     if (records.size() < results) {
-      intake.note(row.line,
-                  fmt::format("the row for {} bytes is cut short", words_of(row.text)[0]));
+      collector.note(row.line,
+                     fmt::format("the row for {} bytes is cut short", tokens_of(row.text)[0]));
     }
     for (Record& record : records) {
       record.set(Field::collective, job.collective);
@@ -192,7 +192,7 @@ void deliver(const LogRun& run, const LogLayout& layout, Intake& intake) {
       const std::string microseconds =
           layout.milliseconds ? fmt::format("{}e3", record[Field::time]) : "";
       if (layout.milliseconds) record.set(Field::time, microseconds);
-      intake.add(record, row.line);
+      collector.add(record, row.line);
     }
   }
 }

@@ -1,7 +1,7 @@
 // One run of rccl-tests or nccl-tests within a log: what its lines said, and the rows that follow.
 #pragma once
 
-#include "tuner/data/intake.hpp"
+#include "tuner/data/row_collector.hpp"
 
 namespace lockstep::tuner {
 
@@ -40,6 +40,6 @@ struct LogRun {
 };
 
 /// Works out what the run does not state but its columns prove, and adds its rows.
-void deliver(const LogRun& run, const LogLayout& layout, Intake& intake);
+void deliver(const LogRun& run, const LogLayout& layout, RowCollector& collector);
 
 }  // namespace lockstep::tuner

@@ -5,7 +5,7 @@
 
 #include <libfccp/csv.h>
 
-#include "tuner/data/intake.hpp"
+#include "tuner/data/row_collector.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 /// Splits a line in place. CSVReader needs its columns at compile time, so this calls the
 /// library's policies directly.
 template <char Separator>
-void split_csv(std::string& line, Words& cells) {
+void split_csv(std::string& line, Tokens& cells) {
   using Quoting = io::double_quote_escape<Separator, '"'>;
   cells.clear();
   for (char* next = line.data(); next != nullptr;) {
@@ -28,7 +28,7 @@ void split_csv(std::string& line, Words& cells) {
 
 struct CsvDialect {
   char separator;
-  void (*split)(std::string&, Words&);
+  void (*split)(std::string&, Tokens&);
 };
 
 constexpr CsvDialect kCsvDialects[] = {
@@ -40,7 +40,7 @@ class CsvRows {
   CsvRows(Lines lines, CsvDialect dialect) : lines_(lines), dialect_(dialect) {}
 
   /// Null at the end. Skips comments and empty rows.
-  const Words* next(const Intake& intake) {
+  const Tokens* next(const RowCollector& collector) {
     while (const std::optional<std::string_view> line = lines_.next()) {
       line_ = lines_.number();
       if (line->starts_with('#') || line->starts_with("\"#")) continue;
@@ -48,11 +48,11 @@ class CsvRows {
       // A quoted cell may hold line breaks.
       for (auto quotes = std::ranges::count(*line, '"'); quotes % 2 == 1;) {
         const std::optional<std::string_view> more = lines_.next();
-        if (!more) throw intake.error(line_, "a quotation mark is not closed");
+        if (!more) throw collector.error(line_, "a quotation mark is not closed");
         quotes += std::ranges::count(*more, '"');
         text_.append(" ").append(*more);
       }
-      if (mentions(text_, {"\0", 1})) throw intake.error(line_, "the row has a NUL byte");
+      if (mentions(text_, {"\0", 1})) throw collector.error(line_, "the row has a NUL byte");
       dialect_.split(text_, cells_);
       if (!std::ranges::all_of(cells_, &std::string_view::empty)) return &cells_;
     }
@@ -66,10 +66,10 @@ class CsvRows {
   CsvDialect dialect_;
   int line_ = 0;
   std::string text_;
-  Words cells_;
+  Tokens cells_;
 };
 
-bool is_csv_header(const Words& cells) {
+bool is_csv_header(const Tokens& cells) {
   return std::ranges::count_if(
              cells, [](std::string_view cell) { return field_named(cell) != Field::ignored; }) >= 3;
 }
@@ -109,14 +109,14 @@ std::string plain_number(std::string_view number, char decimal_mark) {
 
 class CsvReader {
  public:
-  CsvReader(Lines lines, CsvDialect dialect, Intake& intake)
-      : rows_(lines, dialect), separator_(dialect.separator), intake_(intake) {}
+  CsvReader(Lines lines, CsvDialect dialect, RowCollector& collector)
+      : rows_(lines, dialect), separator_(dialect.separator), collector_(collector) {}
 
-  void read(const Words& header, int line) {
+  void read(const Tokens& header, int line) {
     take_header(header, line);
     find_decimal_mark();
     bool any = false;
-    while (const Words* cells = rows_.next(intake_)) {
+    while (const Tokens* cells = rows_.next(collector_)) {
       if (repeats_header(*cells)) {
         take_header(*cells, rows_.line());
       } else {
@@ -124,35 +124,35 @@ class CsvReader {
         any = true;
       }
     }
-    if (!any) intake_.note(line, "the file has a header and no rows");
+    if (!any) collector_.note(line, "the file has a header and no rows");
   }
 
  private:
   bool has(Field field) const { return std::ranges::count(fields_, field) > 0; }
 
   /// As where files were joined with `cat`.
-  static bool repeats_header(const Words& cells) {
+  static bool repeats_header(const Tokens& cells) {
     const auto is_number = [](std::string_view cell) {
       return number_in<double>(cell).has_value();
     };
     return std::ranges::none_of(cells, is_number) && is_csv_header(cells);
   }
 
-  void take_header(Words header, int line) {
+  void take_header(Tokens header, int line) {
     while (header.back().empty()) header.pop_back();
     try {
       fields_ = fields_named(header);
     } catch (const BadInput& cause) {
-      throw intake_.error(line, cause.what());
+      throw collector_.error(line, cause.what());
     }
-    if (!has(Field::bytes)) throw intake_.error(line, "there is no column 'bytes'");
+    if (!has(Field::bytes)) throw collector_.error(line, "there is no column 'bytes'");
     if (std::ranges::none_of(fields_, is_time_field)) {
-      throw intake_.error(line, "there is no column 'time_us'");
+      throw collector_.error(line, "there is no column 'time_us'");
     }
     // rccl-tests writes the node count before the ranks, and forgets it in the header.
     if (has(Field::gpus_per_process) && !has(Field::nodes)) {
       CsvRows ahead = rows_;
-      const Words* first = ahead.next(intake_);
+      const Tokens* first = ahead.next(collector_);
       if (first != nullptr && first->size() > fields_.size() && !(*first)[fields_.size()].empty()) {
         fields_.insert(std::ranges::find(fields_, Field::ranks), Field::nodes);
       }
@@ -163,7 +163,7 @@ class CsvReader {
     const std::size_t column = std::ranges::find_if(fields_, is_time_field) - fields_.begin();
     CsvRows ahead = rows_;
     std::optional<BadInput> doubt;
-    while (const Words* cells = ahead.next(intake_)) {
+    while (const Tokens* cells = ahead.next(collector_)) {
       if (column >= cells->size()) continue;
       const std::string_view time = (*cells)[column];
       if (const char mark = proven_decimal_mark(time)) {
@@ -171,7 +171,7 @@ class CsvReader {
         return;
       }
       if (!doubt && mentions(time, ",")) {
-        doubt = intake_.error(
+        doubt = collector_.error(
             ahead.line(), fmt::format("the comma in '{}' may mark decimals or thousands: save the "
                                       "times with a decimal point and no grouping",
                                       time));
@@ -182,11 +182,12 @@ class CsvReader {
     if (doubt) decimal_mark_ = ',';
   }
 
-  void take_row(const Words& cells) {
+  void take_row(const Tokens& cells) {
     const std::size_t width = std::min(cells.size(), fields_.size());
     if (!std::ranges::all_of(std::span(cells).subspan(width), &std::string_view::empty)) {
-      throw intake_.error(rows_.line(), fmt::format("the row has {} fields and the header has {}",
-                                                    cells.size(), fields_.size()));
+      throw collector_.error(
+          rows_.line(),
+          fmt::format("the row has {} fields and the header has {}", cells.size(), fields_.size()));
     }
     Record record;
     numbers_.resize(fields_.size());
@@ -196,12 +197,12 @@ class CsvReader {
       if (numeric) numbers_[i] = plain_number(cells[i], decimal_mark_);
       record.set(fields_[i], numeric ? numbers_[i] : cells[i]);
     }
-    intake_.add(record, rows_.line());
+    collector_.add(record, rows_.line());
   }
 
   CsvRows rows_;
   char separator_;
-  Intake& intake_;
+  RowCollector& collector_;
   std::vector<Field> fields_;
   char decimal_mark_ = '.';
   std::vector<std::string> numbers_;
@@ -209,7 +210,7 @@ class CsvReader {
 
 }  // namespace
 
-bool read_csv(std::string_view text, Intake& intake) {
+bool read_csv(std::string_view text, RowCollector& collector) {
   constexpr int kMostLinesAboveHeader = 100;
   Lines lines(text);
   while (const std::optional<std::string_view> line = lines.next()) {
@@ -218,10 +219,10 @@ bool read_csv(std::string_view text, Intake& intake) {
     if (std::ranges::count(*line, '"') % 2 == 1) continue;
     for (const CsvDialect dialect : kCsvDialects) {
       std::string copy(*line);
-      Words header;
+      Tokens header;
       dialect.split(copy, header);
       if (!is_csv_header(header)) continue;
-      CsvReader(lines, dialect, intake).read(header, lines.number());
+      CsvReader(lines, dialect, collector).read(header, lines.number());
       return true;
     }
   }

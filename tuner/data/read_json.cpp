@@ -4,7 +4,7 @@
 #include <istream>
 #include <nlohmann/json.hpp>
 
-#include "tuner/data/intake.hpp"
+#include "tuner/data/row_collector.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -34,7 +34,7 @@ class JsonReader {
   using Json = nlohmann::json;
 
  public:
-  explicit JsonReader(Intake& intake) : intake_(intake) {}
+  explicit JsonReader(RowCollector& collector) : collector_(collector) {}
 
   /// Each row is taken as soon as it ends and then dropped, so a long array needs little memory.
   void read(std::string_view text, int first_line) {
@@ -42,7 +42,7 @@ class JsonReader {
     LineCountingBuffer buffer(text, first_line);
     std::istream stream(&buffer);
     const auto on_event = [&](int depth, Json::parse_event_t event, const Json& value) {
-      if (depth > kDeepest) throw intake_.error(buffer.line(), "the JSON is nested too deeply");
+      if (depth > kDeepest) throw collector_.error(buffer.line(), "the JSON is nested too deeply");
       if (event != Json::parse_event_t::object_end) return true;
       if (value.contains("out_of_place")) {
         results_.emplace_back(value, buffer.line());
@@ -58,8 +58,8 @@ class JsonReader {
       if (document.contains("config")) take_nccl_tests(document, first_line);
     } catch (const Json::exception& cause) {
       const std::string_view what = cause.what();
-      throw intake_.error(buffer.line(),
-                          fmt::format("bad JSON: {}", what.substr(what.find(' ') + 1)));
+      throw collector_.error(buffer.line(),
+                             fmt::format("bad JSON: {}", what.substr(what.find(' ') + 1)));
     }
   }
 
@@ -82,7 +82,7 @@ class JsonReader {
     texts_.clear();
     Record record;
     fill(record, object);
-    intake_.add(record, line);
+    collector_.add(record, line);
   }
 
   void take_nccl_tests(const Json& document, int first_line) {
@@ -105,7 +105,7 @@ class JsonReader {
       if (variable.starts_with("NCCL_PROTO=") && find_named<Protocol>(value)) job["proto"] = value;
     }
 
-    if (results_.empty()) intake_.note(first_line, "the run has no results");
+    if (results_.empty()) collector_.note(first_line, "the run has no results");
     for (const auto& [result, line] : std::exchange(results_, {})) {
       for (const std::string_view place : {"out_of_place", "in_place"}) {
         Json row = result.value(place, Json());
@@ -118,7 +118,7 @@ class JsonReader {
     }
   }
 
-  Intake& intake_;
+  RowCollector& collector_;
   bool recognised_ = false;
   std::map<std::string, Field> fields_;
   std::deque<std::string> texts_;  ///< the current record's numbers
@@ -127,7 +127,7 @@ class JsonReader {
 
 }  // namespace
 
-bool read_json(std::string_view text, Intake& intake) {
+bool read_json(std::string_view text, RowCollector& collector) {
   const std::size_t start = text.find_first_not_of(" \t\r\n");
   if (start == std::string_view::npos) return false;
   // Launchers start a log's lines with brackets too.
@@ -136,7 +136,7 @@ bool read_json(std::string_view text, Intake& intake) {
                      (text[second] == '{' || text[second] == ']');
   if (!array && text[start] != '{') return false;
 
-  JsonReader reader(intake);
+  JsonReader reader(collector);
   if (!array && without_blanks(*Lines(text.substr(start)).next()).ends_with('}')) {
     Lines lines(text);
     while (const std::optional<std::string_view> line = lines.next()) {

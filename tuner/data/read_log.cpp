@@ -1,7 +1,7 @@
 // The text of rccl-tests and nccl-tests as launchers deliver it, and Lockstep's own tables.
 #include <algorithm>
 
-#include "model/topology.hpp"
+#include "model/machine/topology.hpp"
 #include "tuner/data/log_run.hpp"
 
 namespace lockstep::tuner {
@@ -40,13 +40,13 @@ std::string without_launcher_marks(std::string_view line) {
   return std::string(rest);
 }
 
-bool starts_row(const Words& words) {
+bool starts_row(const Tokens& words) {
   return words.size() >= 3 && number_in<std::uint64_t>(words[0]) &&
          (words[1] == "-" || number_in<std::uint64_t>(words[1])) && !number_in<double>(words[2]) &&
          (words.size() > 8 || find_named<DataType>(words[2]));
 }
 
-bool continues_row(const Words& words) {
+bool continues_row(const Tokens& words) {
   return std::ranges::all_of(words, [](std::string_view word) {
     return word == "N/A" || number_in<double>(word.substr(0, word.find('*')));
   });
@@ -54,7 +54,7 @@ bool continues_row(const Words& words) {
 
 class LogReader {
  public:
-  explicit LogReader(Intake& intake) : intake_(intake) {}
+  explicit LogReader(RowCollector& collector) : collector_(collector) {}
 
   bool read(std::string_view text) {
     Lines lines(text);
@@ -73,8 +73,8 @@ class LogReader {
     const std::size_t debug = line.find("] NCCL ");
     if (debug == kNowhere) return line;
     if (mentions(line, " set by environment to ")) {
-      force("ALGO", word_after(line, "NCCL_ALGO set by environment to "));
-      force("PROTO", word_after(line, "NCCL_PROTO set by environment to "));
+      force("ALGO", token_after(line, "NCCL_ALGO set by environment to "));
+      force("PROTO", token_after(line, "NCCL_PROTO set by environment to "));
     }
     line.resize(std::min({line.find(':'), line.find('['), debug}));
     const std::size_t word = line.rfind(' ') + 1;
@@ -88,7 +88,7 @@ class LogReader {
   }
 
   void take_line(const std::string& line) {
-    const Words words = words_of(line);
+    const Tokens words = tokens_of(line);
     if (words.empty()) return;
     if (starts_row(words)) {
       run_.rows.push_back({line, line_});
@@ -106,7 +106,7 @@ class LogReader {
 
   bool take_header(std::string_view line) {
     if (!line.starts_with('#') || !mentions(line, "busbw")) return false;
-    const Words words = words_of(line.substr(1));
+    const Tokens words = tokens_of(line.substr(1));
     std::vector<Field> fields;
     for (const std::string_view word : words) fields.push_back(field_named(word));
     const auto results = std::ranges::count(fields, Field::time);
@@ -119,11 +119,11 @@ class LogReader {
 
   /// #  Rank  0 Group  0 Pid 2207955 on node000 device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
   bool take_device(std::string_view line) {
-    const std::optional<int> rank = number_in<int>(word_after(line, " Rank "));
+    const std::optional<int> rank = number_in<int>(token_after(line, " Rank "));
     if (!line.starts_with('#') || !rank || *rank < 0 || *rank >= kMaxRanks) return false;
     if (!run_.rows.empty() || run_.hosts.contains(*rank)) end_run();
     if (run_.first_line == 0) run_.first_line = line_;
-    run_.hosts[*rank] = word_after(line, " on ");
+    run_.hosts[*rank] = token_after(line, " on ");
     if (mentions(line, "]")) run_.gpu = gpu_model(line.substr(line.find(']') + 1));
     recognised_ = true;
     return true;
@@ -131,7 +131,7 @@ class LogReader {
 
   /// # allreduce, 16 ranks on 2 nodes, measured, mi355x
   bool take_job(std::string_view line) {
-    const Words words = words_of(line);
+    const Tokens words = tokens_of(line);
     if (words.size() < 8 || words[0] != "#" || !words[3].starts_with("rank") || words[4] != "on") {
       return false;
     }
@@ -146,22 +146,22 @@ class LogReader {
     return true;
   }
 
-  void take_remark(std::string_view line, const Words& words) {
+  void take_remark(std::string_view line, const Tokens& words) {
     const bool starts = mentions(line, "Collective test starting") || mentions(line, "# nThread");
     if (starts && (!run_.rows.empty() || !run_.hosts.empty())) end_run();
     if (mentions(line, "Collective test ")) {
-      const std::string_view name = word_after(line, ":");
+      const std::string_view name = token_after(line, ":");
       run_.collective = find_named<Collective>(name.substr(0, name.find("_perf")));
       if (run_.first_line == 0) run_.first_line = line_;
       if (!starts) end_run();
     }
     if (mentions(line, "Test NCCL failure") || mentions(line, "Test CUDA failure") ||
         mentions(line, "Test HIP failure")) {
-      intake_.note(line_, fmt::format("the run failed: {:.200}", line));
+      collector_.note(line_, fmt::format("the run failed: {:.200}", line));
       recognised_ = true;
     }
     if (mentions(line, "Out of bounds values") && mentions(line, "FAILED")) {
-      intake_.note(line_, "the benchmark found wrong values in this run");
+      collector_.note(line_, "the benchmark found wrong values in this run");
     }
     for (const std::string_view word : words) take_label(word, words.size());
   }
@@ -189,16 +189,16 @@ class LogReader {
 
   /// AllReduce: 1024 Bytes -> Algo RING proto LL channel{Lo..Hi}={0..3}
   void take_selection(std::string_view line) {
-    const Words before = words_of(line.substr(0, line.find(" Bytes -> ")));
+    const Tokens before = tokens_of(line.substr(0, line.find(" Bytes -> ")));
     const auto size = before.empty() ? std::nullopt : number_in<std::uint64_t>(before.back());
-    LoggedChoice choice{std::string(word_after(line, " Algo ")),
-                        std::string(word_after(line, " proto "))};
+    LoggedChoice choice{std::string(token_after(line, " Algo ")),
+                        std::string(token_after(line, " proto "))};
     Measurement unused;
     if (!size || run_.chosen.contains(*size) || !name_algorithm(unused, choice.algorithm) ||
         !find_named<Protocol>(choice.protocol)) {
       return;
     }
-    const std::string_view range = word_after(line, "}={");
+    const std::string_view range = token_after(line, "}={");
     const std::size_t dots = range.find("..");
     const auto low = number_in<std::uint8_t>(range.substr(0, dots));
     const auto high =
@@ -213,15 +213,15 @@ class LogReader {
 
   void end_run() {
     if (!run_.rows.empty()) {
-      deliver(run_, layout_, intake_);
+      deliver(run_, layout_, collector_);
     } else if (run_.first_line > 0) {
-      intake_.note(run_.first_line, "the run has no results");
+      collector_.note(run_.first_line, "the run has no results");
     }
     run_ = {};
     missing_words_ = 0;
   }
 
-  Intake& intake_;
+  RowCollector& collector_;
   int line_ = 0;
   bool recognised_ = false;
   LogLayout layout_;
@@ -231,6 +231,8 @@ class LogReader {
 
 }  // namespace
 
-bool read_log(std::string_view text, Intake& intake) { return LogReader(intake).read(text); }
+bool read_log(std::string_view text, RowCollector& collector) {
+  return LogReader(collector).read(text);
+}
 
 }  // namespace lockstep::tuner

@@ -59,7 +59,7 @@ constexpr FieldName kFieldNames[] = {
     {"dst", Field::to},
     {"executor", Field::executor},
     {"load", Field::load},
-    {"lanes", Field::lanes},
+    {"lanes", Field::sub_executors},
 };
 
 const FieldName* find_field(std::string_view heading) {
@@ -75,7 +75,7 @@ Field field_named(std::string_view heading) {
   return found == std::end(kFieldNames) ? Field::ignored : found->field;
 }
 
-std::vector<Field> fields_named(const Words& headings) {
+std::vector<Field> fields_named(const Tokens& headings) {
   std::vector<const FieldName*> found;
   for (const std::string_view heading : headings) found.push_back(find_field(heading));
   std::vector<Field> fields(headings.size(), Field::ignored);
@@ -157,7 +157,7 @@ bool name_algorithm(Measurement& row, std::string_view name) {
 }
 
 std::string gpu_model(std::string_view product) {
-  for (const std::string_view word : words_of(product)) {
+  for (const std::string_view word : tokens_of(product)) {
     if (word.find_first_of("0123456789") == std::string_view::npos) continue;
     if (std::isalpha(static_cast<unsigned char>(word[0])) == 0) break;
     return canonical(word.substr(0, word.find('-')));

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "model/words.hpp"
+#include "base/tokens.hpp"
 #include "tuner/data/dataset.hpp"
 
 namespace lockstep::tuner {
@@ -34,7 +34,7 @@ enum class Field : std::uint8_t {
   to,
   executor,
   load,
-  lanes,
+  sub_executors,
   ignored,
 };
 
@@ -42,7 +42,7 @@ Field field_named(std::string_view heading);
 
 /// The field of each column. Where two columns name one field, the one that has the dataset's own
 /// name for it is read. Throws BadInput if a heading is repeated.
-std::vector<Field> fields_named(const Words& headings);
+std::vector<Field> fields_named(const Tokens& headings);
 
 class Record {
  public:

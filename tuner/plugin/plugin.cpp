@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "tuner/plugin/abi.hpp"
-#include "tuner/table.hpp"
+#include "tuner/tables/table.hpp"
 
 namespace lockstep::tuner::plugin {
 namespace {
@@ -30,7 +30,7 @@ Members pairs_where(Test test) {
   return pairs;
 }
 
-struct Verdict {
+struct RuleOutcome {
   Members pairs = 0;  ///< none if no rule applies
   int channels = 0;
 };
@@ -41,8 +41,8 @@ struct PluginContext {
   Situation job;
 
   /// As in Lockstep's own selection, each rule narrows the pairs unless it would leave none.
-  Verdict judge(Function function, std::size_t bytes, int pipe_ops, std::optional<bool> registered,
-                Members available) const {
+  RuleOutcome judge(Function function, std::size_t bytes, int pipe_ops,
+                    std::optional<bool> registered, Members available) const {
     if (static_cast<std::size_t>(function) >= kFunctions.size()) return {};
     Situation call = job;
     call.set(Fact::collective, kFunctions[static_cast<std::size_t>(function)]);
@@ -50,7 +50,7 @@ struct PluginContext {
     if (registered) call.set(Fact::registered, *registered);
     call.bytes = {bytes};
 
-    Verdict verdict;
+    RuleOutcome verdict;
     for (const Rule& rule : table.rules) {
       const Band* band = rule.match(call);
       if (band == nullptr || band->forces_nothing()) continue;
@@ -147,7 +147,7 @@ Result edit_costs(void* context, Function function, std::size_t bytes, int pipe_
     return pair / kProtocols < algorithms && pair % kProtocols < protocols &&
            cost(pair) != kUnavailable;
   });
-  const Verdict verdict =
+  const RuleOutcome verdict =
       static_cast<PluginContext*>(context)->judge(function, bytes, pipe_ops, registered, available);
   if (verdict.pairs == 0) return Result::success;
   int best = std::countr_zero(verdict.pairs);
@@ -178,8 +178,8 @@ Result choose_v2(void* context, Function function, std::size_t bytes, int collne
       default: return false;
     }
   });
-  const Verdict verdict = static_cast<PluginContext*>(context)->judge(function, bytes, pipe_ops,
-                                                                      std::nullopt, available);
+  const RuleOutcome verdict = static_cast<PluginContext*>(context)->judge(function, bytes, pipe_ops,
+                                                                          std::nullopt, available);
   if (!std::has_single_bit(verdict.pairs)) return Result::success;
   *algorithm = std::countr_zero(verdict.pairs) / kProtocols;
   *protocol = std::countr_zero(verdict.pairs) % kProtocols;

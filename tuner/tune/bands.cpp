@@ -18,14 +18,14 @@ constexpr double kDefaultHandicap = 0.1;
 constexpr double kGuessHandicap = 0.1;
 constexpr double kRuledOut = 1e18;
 
-std::optional<LogTime> rival_time(const Grid& grid, const GridPoint& point, std::size_t arm) {
+std::optional<LogTime> rival_time(const SizeGrid& grid, const GridPoint& point, std::size_t arm) {
   std::optional<LogTime> time = point.times[arm];
   if (time && grid.arms[arm] == Arm{}) time->value += kDefaultHandicap;
   if (time && time->guessed) time->value += kGuessHandicap;
   return time;
 }
 
-std::vector<double> doubts_at(const Grid& grid, const GridPoint& point) {
+std::vector<double> doubts_at(const SizeGrid& grid, const GridPoint& point) {
   LogTime best{kRuledOut};
   for (std::size_t arm = 0; arm < grid.arms.size(); ++arm) {
     const std::optional<LogTime> time = rival_time(grid, point, arm);
@@ -46,7 +46,7 @@ std::size_t least_doubtful(const std::vector<double>& totals) {
 }
 
 /// The arm at each point, by Viterbi's algorithm.
-std::vector<std::size_t> winning_arms(const Grid& grid) {
+std::vector<std::size_t> winning_arms(const SizeGrid& grid) {
   std::vector<std::vector<double>> totals;  // the least doubt of the points so far, by last arm
   for (const GridPoint& point : grid.points) {
     std::vector<double> doubts = doubts_at(grid, point);
@@ -74,7 +74,7 @@ Bytes tidy_size(Bytes size) {
 }
 
 /// The last size for `before`: where its time, drawn straight between the points, meets `after`'s.
-Bytes crossover(const Grid& grid, std::size_t point, std::size_t before, std::size_t after) {
+Bytes crossover(const SizeGrid& grid, std::size_t point, std::size_t before, std::size_t after) {
   const GridPoint& low = grid.points[point];
   const GridPoint& high = grid.points[point + 1];
   const auto lead = [&](const GridPoint& at) {
@@ -91,7 +91,7 @@ Bytes crossover(const Grid& grid, std::size_t point, std::size_t before, std::si
 }
 
 /// A predicted point between measured ones that have its arm is as good as measured.
-std::vector<bool> predicted_points(const Grid& grid, const std::vector<std::size_t>& arms) {
+std::vector<bool> predicted_points(const SizeGrid& grid, const std::vector<std::size_t>& arms) {
   std::vector<bool> predicted(arms.size(), true);
   const std::size_t none = arms.size();
   std::size_t measured = none;  // the last such point since the arm changed
@@ -108,7 +108,7 @@ std::vector<bool> predicted_points(const Grid& grid, const std::vector<std::size
 
 }  // namespace
 
-Rule fit_rule(JobShape job, const Grid& grid) {
+Rule fit_rule(JobShape job, const SizeGrid& grid) {
   Rule rule{.name = job_name(job)};
   rule.conditions[Fact::collective] = Condition::only(job.collective);
   rule.conditions[Fact::nodes] = Condition::exactly(job.nodes);

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tuner/table.hpp"
+#include "tuner/tables/table.hpp"
 #include "tuner/tune/timings.hpp"
 
 namespace lockstep::tuner {
@@ -14,7 +14,7 @@ struct GridPoint {
   std::vector<std::optional<LogTime>> times;  ///< by arm; at least one is there
 };
 
-struct Grid {
+struct SizeGrid {
   std::vector<Arm> arms;
   std::vector<GridPoint> points;  ///< by size
   bool open_ended = false;        ///< its first and last winners hold for all sizes beyond
@@ -22,7 +22,7 @@ struct Grid {
 
 /// The rule for `job` that follows the winners, and changes arm only where the evidence is more
 /// than noise could give. Where the default arm is well ahead, its band forces nothing.
-Rule fit_rule(JobShape job, const Grid& grid);
+Rule fit_rule(JobShape job, const SizeGrid& grid);
 
 /// What a rule from fit_rule() gives that size.
 Arm arm_for(const Rule& rule, Bytes bytes);

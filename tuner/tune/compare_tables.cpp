@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "tuner/select.hpp"
+#include "tuner/select/select.hpp"
 #include "tuner/tune/estimate.hpp"
 #include "tuner/tune/tune_report.hpp"
 
@@ -197,19 +197,19 @@ void price_change(Change& change, const Topology& topology, const Probe& probe, 
 }
 
 /// Sizes up to `last`, from where the stretch before ends.
-struct Stretch {
+struct SizeRange {
   Bytes last;
   Arm before;
   Arm after;
 };
 
-std::vector<Stretch> stretches_of(const Ladder& before, const Ladder& after) {
+std::vector<SizeRange> stretches_of(const Ladder& before, const Ladder& after) {
   std::set<Bytes> edges{kUnbounded};
   before.add_edges(edges);
   after.add_edges(edges);
-  std::vector<Stretch> stretches;
+  std::vector<SizeRange> stretches;
   for (const Bytes edge : edges) {
-    const Stretch next{edge, before.at(least(edge, kMaxBytes)), after.at(least(edge, kMaxBytes))};
+    const SizeRange next{edge, before.at(least(edge, kMaxBytes)), after.at(least(edge, kMaxBytes))};
     if (!stretches.empty() && stretches.back().before == next.before &&
         stretches.back().after == next.after) {
       stretches.pop_back();
@@ -219,10 +219,10 @@ std::vector<Stretch> stretches_of(const Ladder& before, const Ladder& after) {
   return stretches;
 }
 
-WinnerStrip strip_of_side(std::string name, const std::vector<Stretch>& stretches,
-                          Arm Stretch::* side) {
+report::WinnerStrip strip_of_side(std::string name, const std::vector<SizeRange>& stretches,
+                                  Arm SizeRange::* side) {
   Rule rule{.name = std::move(name)};
-  for (const Stretch& stretch : stretches) {
+  for (const SizeRange& stretch : stretches) {
     const ChoiceSet choices = (stretch.*side).choices;
     if (rule.bands.empty() || rule.bands.back().choices != choices)
       rule.bands.push_back({.choices = choices});
@@ -245,9 +245,9 @@ TableComparison compare_tables(const Table& before, const Table& after, const Ma
                             : Reader::stock;
   TableComparison result;
   for (const Probe& probe : probes) {
-    const std::vector<Stretch> stretches =
+    const std::vector<SizeRange> stretches =
         stretches_of(Ladder(before, probe), Ladder(after, probe));
-    if (std::ranges::all_of(stretches, [](const Stretch& s) { return s.before == s.after; }))
+    if (std::ranges::all_of(stretches, [](const SizeRange& s) { return s.before == s.after; }))
       continue;
     const std::string job = job_name(probe.job());
     std::optional<Topology> topology;
@@ -265,8 +265,8 @@ TableComparison compare_tables(const Table& before, const Table& after, const Ma
       first = last + 1_B;
     }
     const std::string name = fmt::format("{} {}", job, probe_name(probe));
-    result.strips.push_back(strip_of_side("old: " + name, stretches, &Stretch::before));
-    result.strips.push_back(strip_of_side("new: " + name, stretches, &Stretch::after));
+    result.strips.push_back(strip_of_side("old: " + name, stretches, &SizeRange::before));
+    result.strips.push_back(strip_of_side("new: " + name, stretches, &SizeRange::after));
   }
   return result;
 }

@@ -1,16 +1,16 @@
 // What changed between two threshold tables.
 #pragma once
 
-#include "model/machine.hpp"
+#include "model/machine/machine.hpp"
+#include "report/report.hpp"
 #include "tuner/data/compare.hpp"
-#include "tuner/report/report.hpp"
-#include "tuner/table.hpp"
+#include "tuner/tables/table.hpp"
 
 namespace lockstep::tuner {
 
 struct TableComparison {
   std::vector<Change> changes;
-  std::vector<WinnerStrip> strips;  ///< old and new, for each job that changed
+  std::vector<report::WinnerStrip> strips;  ///< old and new, for each job that changed
 };
 
 /// Compares the tables in the situations at the edges of their rules' conditions. With a machine,

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "model/cost.hpp"
-#include "model/planner.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/cost/cost.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -109,7 +109,7 @@ double shared_residual(const Arm& arm, Bytes bytes, JobShape job,
 
 /// The model cannot price the default, or another library's algorithm. Each keeps the lead over the
 /// best priced arm that it had in the nearest job.
-void carry_unpriced_arms(const Grid& grid, GridPoint& point, const MeasuredJob& nearest) {
+void carry_unpriced_arms(const SizeGrid& grid, GridPoint& point, const MeasuredJob& nearest) {
   double best_here = kNever;
   double best_there = kNever;
   std::map<std::size_t, double> unpriced;
@@ -130,9 +130,9 @@ void carry_unpriced_arms(const Grid& grid, GridPoint& point, const MeasuredJob& 
     point.times[i] = {best_here + there - best_there, kEstimateError};
 }
 
-Grid interpolated_grid(JobShape job, const std::vector<Arm>& arms, const MeasuredJob& fewer,
-                       const MeasuredJob& more) {
-  Grid grid;
+SizeGrid interpolated_grid(JobShape job, const std::vector<Arm>& arms, const MeasuredJob& fewer,
+                           const MeasuredJob& more) {
+  SizeGrid grid;
   std::ranges::copy_if(arms, std::back_inserter(grid.arms), [&](const Arm& arm) {
     return fewer.times.contains(arm) && more.times.contains(arm);
   });
@@ -196,14 +196,15 @@ std::optional<double> JobModel::residual(const Arm& arm, const ArmTimes& times, 
   return std::lerp(below->second.value - *low, above->second.value - *high, share);
 }
 
-Grid measured_grid(const JobTimes& times, const JobModel& model, const std::vector<Arm>& untried) {
+SizeGrid measured_grid(const JobTimes& times, const JobModel& model,
+                       const std::vector<Arm>& untried) {
   const std::set<Bytes> measured = measured_sizes(times);
   std::set<Bytes> sizes = measured;
   for (const Bytes size : model_sizes()) {
     if (model.known() && is_far_from(measured, size)) sizes.insert(size);
   }
 
-  Grid grid{.open_ended = model.known()};
+  SizeGrid grid{.open_ended = model.known()};
   for (const auto& [arm, arm_times] : times) grid.arms.push_back(arm);
   grid.arms.insert(grid.arms.end(), untried.begin(), untried.end());
   for (const Bytes bytes : sizes) {
@@ -222,8 +223,8 @@ Grid measured_grid(const JobTimes& times, const JobModel& model, const std::vect
   return grid;
 }
 
-Grid predicted_grid(const JobModel& model, const std::vector<Arm>& arms,
-                    std::vector<const MeasuredJob*> like) {
+SizeGrid predicted_grid(const JobModel& model, const std::vector<Arm>& arms,
+                        std::vector<const MeasuredJob*> like) {
   const JobShape job = model.job();
   std::ranges::sort(like, {}, [&](const MeasuredJob* other) {
     const int nodes = other->model.job().nodes;
@@ -236,13 +237,13 @@ Grid predicted_grid(const JobModel& model, const std::vector<Arm>& arms,
     const auto fewer = std::ranges::find_if(like, has_fewer);
     const auto more = std::ranges::find_if_not(like, has_fewer);
     return fewer == like.end() || more == like.end()
-               ? Grid{}
+               ? SizeGrid{}
                : interpolated_grid(job, arms, **fewer, **more);
   }
 
   const JobTimes nearest = like.empty() ? JobTimes{} : like.front()->times;
   const std::set<Bytes> nearest_sizes = measured_sizes(nearest);
-  Grid grid{.arms = arms, .open_ended = true};
+  SizeGrid grid{.arms = arms, .open_ended = true};
   for (const Bytes bytes : model_sizes()) {
     GridPoint point{bytes, true};
     for (const Arm& arm : arms) {

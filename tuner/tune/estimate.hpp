@@ -1,7 +1,7 @@
 // Times for what was not measured: an arm at another size, or a job on other nodes.
 #pragma once
 
-#include "model/topology.hpp"
+#include "model/machine/topology.hpp"
 #include "tuner/tune/bands.hpp"
 
 namespace lockstep::tuner {
@@ -37,12 +37,12 @@ struct MeasuredJob {
 
 /// Every arm at every measured size and, with a model, at the powers of two far from those. The
 /// `untried` arms compete only at the latter.
-Grid measured_grid(const JobTimes& times, const JobModel& model,
-                   const std::vector<Arm>& untried = {});
+SizeGrid measured_grid(const JobTimes& times, const JobModel& model,
+                       const std::vector<Arm>& untried = {});
 
 /// For a job with no rows, from like jobs on other node counts. The model gives the trend and their
 /// residuals correct it. Without a model they must lie on both sides, or the grid is empty.
-Grid predicted_grid(const JobModel& model, const std::vector<Arm>& arms,
-                    std::vector<const MeasuredJob*> like);
+SizeGrid predicted_grid(const JobModel& model, const std::vector<Arm>& arms,
+                        std::vector<const MeasuredJob*> like);
 
 }  // namespace lockstep::tuner

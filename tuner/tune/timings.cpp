@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "tuner/data/screen.hpp"
+#include "tuner/data/outliers.hpp"
 
 namespace lockstep::tuner {
 namespace {

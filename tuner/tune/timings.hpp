@@ -4,8 +4,8 @@
 #include <map>
 #include <span>
 
-#include "tuner/choice_set.hpp"
 #include "tuner/data/dataset.hpp"
+#include "tuner/tables/choice_set.hpp"
 
 namespace lockstep::tuner {
 

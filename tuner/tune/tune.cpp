@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "model/planner.hpp"
-#include "model/program.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/plan/program.hpp"
 #include "tuner/tune/estimate.hpp"
 
 namespace lockstep::tuner {
@@ -111,13 +111,13 @@ MeasuredJobs usable_jobs(std::span<const Measurement> rows, const TuneOptions& o
 }
 
 /// The grid's time for the rule's arm, if it has one.
-std::optional<double> time_under(const Rule& rule, const Grid& grid, const GridPoint& point) {
+std::optional<double> time_under(const Rule& rule, const SizeGrid& grid, const GridPoint& point) {
   const auto arm = std::ranges::find(grid.arms, arm_for(rule, point.bytes));
   if (arm == grid.arms.end() || !point.times[arm - grid.arms.begin()]) return std::nullopt;
   return point.times[arm - grid.arms.begin()]->value;
 }
 
-void add_loss(const Rule& rule, const JobTimes& times, const Grid& grid, const GridPoint& point,
+void add_loss(const Rule& rule, const JobTimes& times, const SizeGrid& grid, const GridPoint& point,
               LogRatios& losses) {
   std::optional<double> best;
   for (const auto& [arm, arm_times] : times) {
@@ -129,14 +129,15 @@ void add_loss(const Rule& rule, const JobTimes& times, const Grid& grid, const G
   if (best && chosen) losses.add(point.bytes, std::max(*chosen - *best, 0.0));
 }
 
-std::optional<RatioSummary> loss_of(const Rule& rule, const JobTimes& times, const Grid& grid) {
+std::optional<RatioSummary> loss_of(const Rule& rule, const JobTimes& times, const SizeGrid& grid) {
   LogRatios losses;
   for (const GridPoint& point : grid.points) add_loss(rule, times, grid, point, losses);
   return losses.summary();
 }
 
 /// Each fold hides every eighth size from the fit, other than the first and the last.
-std::optional<RatioSummary> cross_validated_loss(const MeasuredJob& measured, const Grid& grid) {
+std::optional<RatioSummary> cross_validated_loss(const MeasuredJob& measured,
+                                                 const SizeGrid& grid) {
   std::vector<const GridPoint*> points;
   for (const GridPoint& point : grid.points) {
     if (!point.predicted) points.push_back(&point);
@@ -157,7 +158,7 @@ std::optional<RatioSummary> cross_validated_loss(const MeasuredJob& measured, co
 }
 
 std::optional<RatioSummary> gain_over_default(const Rule& rule, const JobTimes& times,
-                                              const Grid& grid) {
+                                              const SizeGrid& grid) {
   const auto usual = times.find(Arm{});
   LogRatios gains;
   for (const GridPoint& point : grid.points) {
@@ -196,7 +197,7 @@ std::vector<const MeasuredJob*> jobs_like(JobShape job, const MeasuredJobs& jobs
   return like;
 }
 
-/// Predictions keep to the choices that were measured. Where those are no contest, these join them.
+/// Predictions keep to the choices that were measured. Where those are no filter, these join them.
 std::vector<Arm> untried_arms(JobShape job, const std::set<Arm>& tried, bool stock_only) {
   std::set<ChoiceSet> rivals;
   for (const Arm& arm : tried) rivals.insert(arm.choices);
@@ -232,8 +233,8 @@ Rule predicted_rule(const JobModel& model, const MeasuredJobs& jobs, bool stock_
 
 TunedJob tune_measured(const MeasuredJob& measured, const MeasuredJobs& jobs, bool stock_only) {
   const JobShape job = measured.model.job();
-  const Grid grid = measured_grid(measured.times, measured.model,
-                                  untried_arms(job, arms_of({&measured}), stock_only));
+  const SizeGrid grid = measured_grid(measured.times, measured.model,
+                                      untried_arms(job, arms_of({&measured}), stock_only));
   TunedJob tuned{job, fit_rule(job, grid)};
   tuned.loss = loss_of(tuned.rule, measured.times, grid);
   tuned.loss_at_unseen_sizes = cross_validated_loss(measured, grid);

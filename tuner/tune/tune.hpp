@@ -1,8 +1,8 @@
 // Fits a threshold table to measurements. See docs/tuning.md.
 #pragma once
 
-#include "model/machine.hpp"
-#include "tuner/table.hpp"
+#include "model/machine/machine.hpp"
+#include "tuner/tables/table.hpp"
 #include "tuner/tune/timings.hpp"
 
 namespace lockstep::tuner {
@@ -48,7 +48,7 @@ struct Tuning {
   Table table() const;
 };
 
-/// `rows` have been through screen(). Throws BadInput if they give no rule.
+/// `rows` have been through filter_outliers(). Throws BadInput if they give no rule.
 Tuning tune(std::span<const Measurement> rows, const TuneOptions& options);
 
 }  // namespace lockstep::tuner

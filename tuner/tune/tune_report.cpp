@@ -18,7 +18,8 @@ std::string ratio_text(const std::optional<RatioSummary>& ratio) {
                      readable(ratio->worst_at));
 }
 
-void plot_residuals(Report& report, std::span<const Measurement> rows, const Machine& machine) {
+void plot_residuals(report::Report& report, std::span<const Measurement> rows,
+                    const Machine& machine) {
   std::map<JobShape, JobModel> models;
   std::vector<Measurement> priced;
   std::vector<Time> predicted;
@@ -35,8 +36,8 @@ void plot_residuals(Report& report, std::span<const Measurement> rows, const Mac
 
 }  // namespace
 
-WinnerStrip strip_of(const Rule& rule) {
-  WinnerStrip strip{rule.name};
+report::WinnerStrip strip_of(const Rule& rule) {
+  report::WinnerStrip strip{rule.name};
   Bytes from = std::max(rule.min_bytes, 128_B);
   for (const Band& band : rule.bands) {
     const Bytes to = band.ceiling.bytes.value_or(std::max(32_GiB, from * 2));
@@ -59,11 +60,11 @@ std::vector<std::string> large_residuals(const Tuning& tuning) {
   return lines;
 }
 
-Report tune_report(const Tuning& tuning, const std::string& source,
-                   std::span<const Measurement> rows, const std::vector<std::string>& notes,
-                   const Machine* machine) {
-  Report report("Tuning", source);
-  std::vector<WinnerStrip> strips;
+report::Report tune_report(const Tuning& tuning, const std::string& source,
+                           std::span<const Measurement> rows, const std::vector<std::string>& notes,
+                           const Machine* machine) {
+  report::Report report("Tuning", source);
+  std::vector<report::WinnerStrip> strips;
   std::vector<std::vector<std::string>> summary;
   for (const TunedJob& tuned : tuning.jobs) {
     strips.push_back(strip_of(tuned.rule));

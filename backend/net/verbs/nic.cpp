@@ -11,7 +11,7 @@
 
 #include "backend/net/name_filter.hpp"
 #include "backend/net/verbs/connection.hpp"
-#include "model/text.hpp"
+#include "model/names.hpp"
 
 namespace lockstep::net {
 namespace {

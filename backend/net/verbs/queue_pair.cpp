@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace lockstep::net {
 namespace {

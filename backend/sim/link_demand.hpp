@@ -1,0 +1,31 @@
+// What each call of a workload takes when it runs alone, and what it asks of the links.
+#pragma once
+
+#include "backend/sim/network.hpp"
+#include "backend/sim/replay.hpp"
+
+namespace lockstep::sim {
+
+/// One distinct call on one communicator.
+struct LinkDemand {
+  Choice choice;
+  Result alone;
+  /// The loads that may meet contention, by link of LinkDemands::capacities.
+  std::vector<std::pair<Use, double>> contested;
+};
+
+struct LinkDemands {
+  /// [group][communicator]: its ranks.
+  std::vector<std::vector<std::vector<Rank>>> communicators;
+  std::vector<LinkDemand> calls;
+  /// [operation]: its first communicator's place in `calls`, which the others' follow.
+  std::vector<int> first_call;
+  /// Of links that could be full. Those that the same calls use alike are listed once.
+  std::vector<Rate> capacities;
+};
+
+LinkDemands link_demands_of(const Cluster& cluster, const Topology& topology,
+                            const Workload& workload, const Planner& planner,
+                            const Options& options);
+
+}  // namespace lockstep::sim

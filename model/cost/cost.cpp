@@ -1,0 +1,228 @@
+// A call takes its launch and then the longest of three bounds:
+//   path   its first slice goes down the critical path, and the others follow through the
+//          slowest stage;
+//   thread blocks  the busiest thread block takes all of its steps;
+//   links  the busiest resource carries all of its bytes.
+#include "model/cost/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "model/cost/critical_path.hpp"
+#include "model/cost/engines.hpp"
+#include "model/fifo.hpp"
+
+namespace lockstep {
+
+struct Demand::Summary {
+  Protocol protocol = Protocol::simple;
+  std::vector<cost::Stage> stages;
+  std::vector<cost::PathSegment> path;
+  std::vector<std::vector<cost::Run>> thread_blocks;
+  cost::Traffic traffic;
+  std::array<std::string, every<ResourceKind>().size()> busiest;
+  std::function<Cost(const Performance&)> on_engines;  ///< if set, in place of all the above
+
+  class Bounds;
+};
+
+class Demand::Summary::Bounds {
+ public:
+  Bounds(const Summary& summary, const Performance& performance)
+      : summary_(summary), costs_(performance, summary.protocol) {
+    steps_.reserve(summary.stages.size());
+    for (const cost::Stage& stage : summary.stages) {
+      const Time links = costs_.of(stage.traffic);
+      const Time full = std::max(costs_.in_thread_block(stage), links);
+      StepTimes& step = steps_.emplace_back(StepTimes{full, full, full});
+      if (const double tail = stage.cut.tail; tail < 1)
+        step.tail = std::max(costs_.in_thread_block(stage, tail), links * tail);
+      if (stage.work.head < stage.work.moved)
+        step.head = std::max(costs_.after_waiting(stage), links);
+      step.stall = std::max(costs_.slot_cycle(stage, step.head) - kFifoSlots * full, Time{});
+    }
+    for (const cost::PathSegment& leg : summary.path) add_to_path(leg);
+  }
+
+  Time longest() const {
+    return summary_.path.empty() ? Time{} : std::max({path(), thread_blocks(), links()});
+  }
+
+  std::string limit() const {
+    const auto carrying = [&](ResourceKind kind) {
+      return costs_.of(kind, summary_.traffic.bytes[static_cast<std::size_t>(kind)]);
+    };
+    const ResourceKind kind = std::ranges::max(every<ResourceKind>(), {}, carrying);
+    Time working{};
+    Time moving{};
+    bool proxied = false;
+    for (const std::vector<cost::Run>& thread_block : summary_.thread_blocks) {
+      Time work{};
+      Time fixed{};
+      for (const auto& [number, repeat] : thread_block) {
+        const cost::Stage& stage = summary_.stages[number];
+        work += costs_.in_thread_block(stage) * (repeat * stage.cut.steps);
+        fixed += costs_.in_thread_block(stage, 0) * (repeat * stage.cut.steps);
+      }
+      if (work <= working) continue;
+      working = work;
+      moving = work - fixed;
+      proxied = std::ranges::any_of(
+          thread_block, [&](cost::Run run) { return summary_.stages[run.first].work.proxied; });
+    }
+    if (std::max(carrying(kind), working) <= longest() / 2) return "latency";
+    if (carrying(kind) >= working) return summary_.busiest[static_cast<std::size_t>(kind)];
+    if (moving >= working / 2) return "lanes";
+    return proxied ? "proxy" : "latency";
+  }
+
+ private:
+  struct StepTimes {
+    Time full;
+    Time tail;
+    Time head;     ///< a full step that the thread block has waited for
+    Time stall{};  ///< for credits, in each lap of the FIFO
+  };
+
+  Time wait_of(const cost::PathSegment& leg) const {
+    return leg.wait ? costs_.of(*leg.wait) : Time{};
+  }
+
+  Time one_step(const cost::PathSegment& leg) const {
+    return wait_of(leg) + (leg.wait ? steps_[leg.stage].head : steps_[leg.stage].full);
+  }
+
+  void add_to_path(const cost::PathSegment& leg) {
+    const cost::Stage& stage = summary_.stages[leg.stage];
+    const StepTimes& step = steps_[leg.stage];
+    const Time work = leg.wait ? step.head : step.full;
+    const Time first = leg.count * one_step(leg);
+    (leg.in_round ? rounds_ : frame_) += first;
+    if (!leg.in_round || stage.work.streams || stage.cut.passes() == 1) return;
+    const Time last =
+        leg.count *
+        (wait_of(leg) + (stage.cut.last_slices() == 1 ? std::min(step.tail, work) : work));
+    rounds_ += first * static_cast<double>(stage.cut.passes() - 2) + last;
+  }
+
+  /// All steps of a stage that each pass runs `repeat` times.
+  Time busy(int number, std::uint32_t repeat) const {
+    const auto steps = static_cast<double>(summary_.stages[number].cut.steps);
+    const StepTimes& step = steps_[number];
+    const double laps = std::floor((repeat * steps - 1) / kFifoSlots);
+    return repeat * ((steps - 1) * step.full + step.tail) + laps * step.stall;
+  }
+
+  Time path() const {
+    Time following{};
+    for (int number = 0; number < std::ssize(steps_); ++number) {
+      const cost::Stage& stage = summary_.stages[number];
+      const auto leading = static_cast<double>(stage.work.streams ? 1 : stage.cut.passes());
+      following = std::max(following, busy(number, 1) - leading * steps_[number].full);
+    }
+    return frame_ + rounds_ + following;
+  }
+
+  /// What the path adds to a thread block's own steps. A thread block gets on with its work while
+  /// its first data is on the way if it cuts through or, as the root of a gather, has its own block
+  /// to copy.
+  Time outside(const std::vector<cost::Run>& thread_block) const {
+    const cost::PathSegment& last = summary_.path.front();
+    const auto cut_through = [&](cost::Run run) {
+      return steps_[run.first].full - steps_[run.first].head;
+    };
+    Time outside = frame_;
+    // No step follows a thread block that ends without sending.
+    if (!summary_.stages[thread_block.back().first].sent && !last.in_round)
+      outside -= one_step(last) - wait_of(last);
+    const cost::Stage& first = summary_.stages[thread_block.front().first];
+    if (first.sent || first.receives || thread_block.size() == 1)
+      return std::max(outside - cut_through(thread_block.front()), Time{});
+    if (last.in_round) outside += wait_of(last);
+    const Time own_block =
+        steps_[thread_block.front().first].full * static_cast<double>(first.cut.slices);
+    return std::max(outside - own_block - cut_through(thread_block[1]), Time{});
+  }
+
+  Time thread_blocks() const {
+    Time longest{};
+    for (const std::vector<cost::Run>& thread_block : summary_.thread_blocks) {
+      if (thread_block.size() == 1 &&
+          thread_block.front().second == 1) {  // it streams: the path has the rest
+        longest = std::max(longest, busy(thread_block.front().first, 1));
+        continue;
+      }
+      Time sum = outside(thread_block);
+      Time leaving{};  // how long after the thread block's end a peer finishes with its last send
+      for (const auto& [number, repeat] : thread_block) {
+        const cost::Stage& stage = summary_.stages[number];
+        sum += busy(number, repeat);
+        const auto in_last_pass = static_cast<double>(repeat * stage.cut.last_slices());
+        leaving =
+            stage.sent ? costs_.of(*stage.sent) : leaving - in_last_pass * steps_[number].full;
+      }
+      const int last = thread_block.back().first;
+      if (!summary_.stages[last].sent) sum += std::max(leaving + steps_[last].head, Time{});
+      longest = std::max(longest, sum);
+    }
+    return longest;
+  }
+
+  Time links() const {
+    const Time carrying = costs_.of(summary_.traffic);
+    const cost::PathSegment& last = summary_.path.front();
+    const cost::Stage& stage = summary_.stages[last.stage];
+    const Time bound =
+        carrying + (last.wait
+                        ? wait_of(last) + std::min(costs_.in_thread_block(stage, stage.cut.tail),
+                                                   costs_.after_waiting(stage))
+                        : Time{});
+    if (rounds_ > Time{}) return bound;
+    // A pipeline's two directions share links only once the first slice has turned round. The
+    // busiest link idles for between half and all of the path, by where on it that link lies.
+    constexpr double kIdleShare = 0.75;
+    return std::max(
+        bound, carrying * (1 - 1.0 / static_cast<double>(stage.cut.steps)) + frame_ * kIdleShare);
+  }
+
+  const Summary& summary_;
+  cost::StepCosts costs_;
+  std::vector<StepTimes> steps_;
+  Time rounds_{};  ///< the path's legs that are `in_round`, over all passes
+  Time frame_{};   ///< its other legs
+};
+
+Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
+  Summary summary{.protocol = choice.protocol};
+  if (choice.algorithm == Algorithm::ce && topology.ranks() > 1 && call.count > 0) {
+    summary.on_engines = std::bind_front(cost::engine_cost, topology, call);
+  } else if (nominal_bytes(call, topology.ranks()) > 0_B) {
+    cost::PlanSample sample(topology, call, choice);
+    summary.path = cost::critical_path(sample, choice.protocol);
+    summary.stages = sample.stages();
+    summary.thread_blocks = sample.thread_blocks();
+    summary.traffic = sample.traffic();
+    for (const ResourceKind kind : every<ResourceKind>()) {
+      summary.busiest[static_cast<std::size_t>(kind)] = sample.busiest(kind);
+    }
+  }
+  summary_ = std::make_shared<const Summary>(std::move(summary));
+}
+
+Time Demand::time(const Performance& performance) const {
+  if (summary_->on_engines) return cost(performance).time;
+  return performance.launch + Summary::Bounds(*summary_, performance).longest();
+}
+
+Cost Demand::cost(const Performance& performance) const {
+  if (summary_->on_engines) return summary_->on_engines(performance);
+  const Summary::Bounds bounds(*summary_, performance);
+  return {performance.launch + bounds.longest(), bounds.limit()};
+}
+
+Cost predict(const Topology& topology, const Call& call, Choice choice) {
+  return Demand(topology, call, choice).cost(topology.machine().performance);
+}
+
+}  // namespace lockstep

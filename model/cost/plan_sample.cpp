@@ -1,0 +1,290 @@
+#include "model/cost/plan_sample.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "model/algorithms/planner.hpp"
+
+namespace lockstep::cost {
+namespace {
+
+/// The fewest nodes among which a binary tree has a node with a parent and two children.
+constexpr int kSampledNodes = 4;
+/// No further node is sampled once the plans have had this many ports.
+constexpr std::size_t kSampledPorts = 50'000;
+
+/// Calls `visit(cursor, thread block, ordinal)` at the first step of each instruction, as if the
+/// output's end cut no block short.
+template <typename Visit>
+void each_instruction(const Topology& topology, const Plan& plan, Visit visit) {
+  const ThreadBlock only{0, 1};
+  Program program = plan.program(topology);
+  program.thread_blocks = &only;
+  for (int thread_block = 0; thread_block < std::ssize(plan.thread_blocks); ++thread_block) {
+    int ordinal = 0;
+    for (Loop loop : plan.loops_of(plan.thread_blocks[thread_block])) {
+      loop.extent = kNoExtent;
+      program.loops = &loop;
+      for (std::uint32_t i = 0; i < loop.instructions; ++i, ++loop.first_instruction) {
+        visit(Cursor(program, 0), thread_block, ordinal++);
+      }
+    }
+  }
+}
+
+/// Thread blocks reach their nth instructions together, except that those which pass on finished
+/// results wait for the ones that make them.
+int phase_of(const Cursor& at, int ordinal) {
+  const Instruction& instruction = at.instruction();
+  bool receives = false;
+  bool delivers = false;
+  for (int port = 0; port < instruction.ports_per_move(); ++port) {
+    receives |= instruction.is_source(port) && at.port(port).kind == PortKind::fifo;
+    delivers |= at.port(port).kind == PortKind::output;
+  }
+  return 2 * ordinal + (receives && delivers ? 1 : 0);
+}
+
+/// The share of its time for which a train of `slices` on one hop of a chain of `length` ranks has
+/// another such train moving beside it, whose front is at any other hop.
+double overlap_of_trains(std::uint64_t slices, int length) {
+  double sum = 0;
+  for (int apart = 1; apart < length; ++apart) {
+    sum += (length - apart) * std::max(1 - apart / static_cast<double>(slices), 0.0);
+  }
+  return length > 1 ? 2 * sum / (length * (length - 1)) : 1;
+}
+
+template <typename T>
+int index_in(std::vector<T>& distinct, T value) {
+  const auto position = std::ranges::find(distinct, value) - distinct.begin();
+  if (position == std::ssize(distinct)) distinct.push_back(std::move(value));
+  return static_cast<int>(position);
+}
+
+double sum_of(const HopBytes& bytes) { return bytes[0] + bytes[1] + bytes[2]; }
+
+}  // namespace
+
+PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice)
+    : topology_(topology),
+      call_(call),
+      choice_(choice),
+      cluster_(topology.machine(), topology.nodes()),
+      costs_(topology.machine().performance, choice.protocol) {
+  // Channels a period apart take the same routes, so one plan stands for all of them.
+  int channels = 1;
+  int period = 1;
+  if (!is_point_to_point(call.collective)) {
+    const Machine& machine = topology.machine();
+    const std::size_t nics_each =
+        topology.nodes() > 1 ? machine.nics.size() / machine.gpus.size() : 1;
+    channels = channels_used(topology, call, choice);
+    period =
+        std::lcm(channel_period(topology, call, choice), std::max(static_cast<int>(nics_each), 1));
+  }
+  // A ring comes back into the root's node unless the root is at one end of it.
+  paths_differ_ =
+      has_root(call.collective) && topology.nodes() > 1 && std::min(channels, period) > 1;
+
+  choose_nodes();
+  std::vector<std::pair<Plan, int>> plans;
+  std::size_t ports = 0;
+  for (std::size_t n = 0; n < nodes_.size(); ++n) {
+    for (const Rank rank : topology.members(nodes_[n])) {
+      for (int channel = 0; channel < std::min(period, channels); ++channel) {
+        const int copies = (channels - channel + period - 1) / period;
+        ports += plans.emplace_back(plan_of(rank, channel), copies).first.ports.size();
+      }
+    }
+    if (ports > kSampledPorts) nodes_.resize(n + 1);
+  }
+  whole_ = std::ssize(nodes_) == topology.nodes();
+  for (const auto& [plan, copies] : plans) add_loads(plan, copies);
+  if (!whole_) fold_nodes();
+
+  for (const auto& [resource, bytes] : totals_) {
+    if (raise(traffic_, resource, bytes)) {
+      busiest_[static_cast<std::size_t>(cluster_.kind(resource))] = resource;
+    }
+  }
+  for (const auto& [plan, copies] : plans) {
+    std::vector<std::vector<Run>> thread_blocks(plan.thread_blocks.size());
+    for (const Station& station : stations_of(plan)) {
+      thread_blocks[station.thread_block].emplace_back(station.stage, station.instruction->repeat);
+    }
+    for (std::vector<Run>& thread_block : thread_blocks)
+      index_in(thread_blocks_, std::move(thread_block));
+  }
+}
+
+void PlanSample::choose_nodes() {
+  nodes_ = {has_root(call_.collective) ? topology_.place(call_.root).node : 0};
+  for (int node = 0; node < std::min(kSampledNodes, topology_.nodes()); ++node) {
+    index_in(nodes_, node);
+  }
+  if (topology_.even()) return;
+  std::vector<int> all(topology_.nodes());
+  std::iota(all.begin(), all.end(), 0);
+  const auto [smallest, largest] =
+      std::ranges::minmax(all, {}, [&](int node) { return topology_.members(node).size(); });
+  index_in(nodes_, smallest);
+  index_in(nodes_, largest);
+}
+
+bool PlanSample::sampled(Rank rank) const {
+  return std::ranges::count(nodes_, topology_.place(rank).node) > 0;
+}
+
+Rank PlanSample::nth_rank(int n) const {
+  const std::span<const Rank> first = topology_.members(nodes_.front());
+  return Rank{(index(first.front()) + n) % topology_.ranks()};
+}
+
+Plan PlanSample::plan_of(Rank rank, int channel) const {
+  if (!is_point_to_point(call_.collective)) {
+    return plan_channels(topology_, call_, choice_, rank, channel, channel + 1);
+  }
+  const Collective collective = call_.sends.size() > 1 ? call_.collective : Collective::sendrecv;
+  const int ranks = topology_.ranks();
+  const Call call =
+      benchmark_call(collective, nominal_bytes(call_, ranks), call_.type, ranks, rank);
+  return plan(topology_, call, choice_, rank);
+}
+
+Route PlanSample::route(Rank from, Rank to, int channel) const {
+  return cluster_.route(topology_.place(from), topology_.place(to), channel);
+}
+
+Delay PlanSample::delay(Rank from, const Port& to) const {
+  const Route path = route(from, to.peer, to.channel);
+  return {path.hop, path.switching};
+}
+
+void PlanSample::add_loads(const Plan& plan, int copies) {
+  const Occupancy own = occupancy_of(topology_, plan);
+  Occupancy& sum = occupancies_.try_emplace(plan.rank, Occupancy{.thread_blocks = 0}).first->second;
+  sum.thread_blocks += own.thread_blocks * copies;
+  sum.messages += own.messages * copies;
+
+  each_instruction(topology_, plan, [&](const Cursor& at, int /*thread block*/, int ordinal) {
+    const Instruction& instruction = at.instruction();
+    const Slicing cut = Slicing::of(at.loop());
+    const double steps = instruction.repeat * (static_cast<double>(cut.steps - 1) + cut.tail);
+    const int phase = phase_of(at, ordinal);
+    for (int i = 0; i < instruction.ports(); ++i) {
+      const Port& port = at.port(i);
+      const bool is_source = instruction.is_source(i);
+      const bool own_transfer = crosses_route(port, is_source, plan.rank);
+      // What other nodes send here is in no sampled plan but the receiver's.
+      if (!own_transfer && (port.peer == plan.rank || whole_ || sampled(port.peer))) continue;
+      const Route path = is_source ? route(port.peer, plan.rank, port.channel)
+                                   : route(plan.rank, port.peer, port.channel);
+      const Bytes payload = at.piece(instruction.move_of(i)).bytes;
+      const Bytes wire =
+          port_bytes(topology_.machine(), at.loop().protocol, port, payload) * copies;
+      const auto hop = static_cast<std::size_t>(path.hop);
+      for (const Resource resource : path.resources()) {
+        totals_[resource][hop] += static_cast<double>(wire.count) * steps;
+        if (!own_transfer) continue;
+        bursts_[{resource, phase, kAllChains}][hop] += static_cast<double>(wire.count);
+        if (const int chain = chain_of(port, path, phase); chain != kAllChains)
+          bursts_[{resource, phase, chain}][hop] += static_cast<double>(wire.count);
+      }
+    }
+  });
+}
+
+/// Any node is then taken to be as busy, in each of its parts, as the busiest sampled one.
+void PlanSample::fold_nodes() {
+  std::map<Burst, HopBytes> bursts;
+  for (const auto& [burst, bytes] : bursts_) {
+    const std::optional<Resource> part = cluster_.on_first_node(burst.resource);
+    if (!part) continue;
+    HopBytes& most = bursts[{*part, burst.phase, burst.chain}];
+    if (sum_of(bytes) > sum_of(most)) most = bytes;
+  }
+  bursts_ = std::move(bursts);
+
+  std::map<Rank, Occupancy> occupancies;
+  for (const auto& [rank, occupancy] : occupancies_) {
+    Occupancy& most = occupancies[Rank{topology_.local_index(rank)}];
+    most = {std::max(most.thread_blocks, occupancy.thread_blocks),
+            std::max(most.messages, occupancy.messages)};
+  }
+  occupancies_ = std::move(occupancies);
+}
+
+bool PlanSample::raise(Traffic& traffic, Resource resource, HopBytes bytes) const {
+  const ResourceKind kind = cluster_.kind(resource);
+  const double width = cluster_.rate(resource).bytes_per_s /
+                       unit_rate(topology_.machine().performance, kind).bytes_per_s;
+  for (double& count : bytes) count /= width;
+  HopBytes& most = traffic.bytes[static_cast<std::size_t>(kind)];
+  if (costs_.of(kind, bytes) <= costs_.of(kind, most)) return false;
+  most = bytes;
+  return true;
+}
+
+std::string PlanSample::busiest(ResourceKind kind) const {
+  return cluster_.name(busiest_[static_cast<std::size_t>(kind)]);
+}
+
+int PlanSample::chain_of(const Port& port, const Route& path, int phase) const {
+  if (choice_.algorithm != Algorithm::tree || path.hop == Hop::network) return kAllChains;
+  // The two trees go up a chain together, but come back to it at different times.
+  const bool apart = phase % 2 == 1 && topology_.nodes() > 1;
+  return port.channel % (topology_.rings() * (apart ? 2 : 1));
+}
+
+HopBytes PlanSample::met_by(Burst burst, double overlap) const {
+  const auto bytes_of = [&](int chain) {
+    const auto found = bursts_.find({burst.resource, burst.phase, chain});
+    return found != bursts_.end() ? found->second : HopBytes{};
+  };
+  HopBytes met = bytes_of(burst.chain);
+  const HopBytes all = bytes_of(kAllChains);
+  for (std::size_t hop = 0; hop < met.size(); ++hop) met[hop] += (all[hop] - met[hop]) * overlap;
+  return met;
+}
+
+Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
+  Stage stage{.work = step_work(topology_, at, rank), .cut = Slicing::of(at.loop())};
+  const auto occupancy = occupancies_.find(whole_ ? rank : Rank{topology_.local_index(rank)});
+  if (occupancy != occupancies_.end()) stage.occupancy = occupancy->second;
+  if (!stage.work.proxied) stage.occupancy.messages = 0;
+
+  const Instruction& instruction = at.instruction();
+  const int phase = phase_of(at, ordinal);
+  const double overlap = overlap_of_trains(stage.cut.steps, topology_.ranks() / topology_.nodes());
+  for (int i = 0; i < instruction.ports(); ++i) {
+    const Port& port = at.port(i);
+    const bool is_source = instruction.is_source(i);
+    stage.receives |= is_source && port.kind == PortKind::fifo;
+    if (!crosses_route(port, is_source, rank)) continue;
+    const Route path =
+        is_source ? route(port.peer, rank, port.channel) : route(rank, port.peer, port.channel);
+    if (port.kind == PortKind::fifo) {
+      const Delay delay{path.hop, path.switching};
+      stage.sent = std::max(stage.sent.value_or(delay), delay);
+    }
+    for (const Resource resource : path.resources()) {
+      const std::optional<Resource> known = whole_ ? resource : cluster_.on_first_node(resource);
+      if (!known) continue;
+      raise(stage.traffic, *known, met_by({*known, phase, chain_of(port, path, phase)}, overlap));
+    }
+  }
+  return stage;
+}
+
+std::vector<Station> PlanSample::stations_of(const Plan& plan) {
+  std::vector<Station> stations;
+  stations.reserve(plan.instructions.size());
+  each_instruction(topology_, plan, [&](const Cursor& at, int thread_block, int ordinal) {
+    stations.push_back(
+        {thread_block, &at.instruction(), index_in(stages_, stage_at(at, plan.rank, ordinal))});
+  });
+  return stations;
+}
+
+}  // namespace lockstep::cost

@@ -1,0 +1,146 @@
+#include "model/cost/step_timing.hpp"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "model/fifo.hpp"
+
+namespace lockstep {
+namespace {
+
+/// A streaming thread block has its accesses to all ports in flight together, so each port after
+/// the first costs it only this fraction.
+constexpr std::uint64_t kFurtherPortDivisor = 4;
+
+bool streams(const Loop& loop, const Instruction& instruction) {
+  return loop.instructions == 1 && instruction.repeat == 1;
+}
+
+std::uint64_t messages_of(const Topology& topology, const Plan& plan,
+                          const Instruction& instruction) {
+  std::uint64_t messages = 0;
+  for (int port = 0; port < instruction.ports(); ++port) {
+    const Rank peer = plan.ports[instruction.first_port + port].peer;
+    messages += !instruction.is_source(port) && !topology.same_node(plan.rank, peer) ? 1 : 0;
+  }
+  return messages;
+}
+
+/// The channel of a thread block that only streams on what a FIFO brings it, as both thread blocks
+/// of a tree do.
+std::optional<int> relay_channel(const Plan& plan, const ThreadBlock& thread_block) {
+  if (thread_block.loops != 1) return std::nullopt;
+  const Loop& loop = plan.loops_of(thread_block).front();
+  const Instruction& instruction = plan.instructions_of(loop).front();
+  if (!streams(loop, instruction) || instruction.sources == 0) return std::nullopt;
+  const Port& source = plan.ports[instruction.first_port];
+  return source.kind == PortKind::fifo ? std::optional<int>(source.channel) : std::nullopt;
+}
+
+}  // namespace
+
+Bytes port_bytes(const Machine& machine, Protocol protocol, const Port& port, Bytes payload) {
+  if (port.kind != PortKind::fifo) return payload;
+  return wire_bytes(frame_of(protocol, machine.capabilities.ll128_line), payload);
+}
+
+Occupancy occupancy_of(const Topology& topology, const Plan& plan) {
+  const Place place = topology.place(plan.rank);
+  const auto sharing = std::ranges::count(topology.members(place.node), place,
+                                          [&](Rank rank) { return topology.place(rank); });
+  Occupancy occupancy{.thread_blocks = static_cast<int>(sharing * std::ssize(plan.thread_blocks))};
+  std::map<int, std::uint64_t> relayed;  // by channel
+  for (const ThreadBlock& thread_block : plan.thread_blocks) {
+    std::uint64_t messages = 0;
+    for (const Loop& loop : plan.loops_of(thread_block)) {
+      for (const Instruction& instruction : plan.instructions_of(loop)) {
+        messages = std::max(messages, messages_of(topology, plan, instruction));
+      }
+    }
+    // A relay's thread blocks meet at the proxy only as its slices come to follow each other: a
+    // lone slice has gone up a tree before it comes down.
+    if (const std::optional<int> channel = relay_channel(plan, thread_block)) {
+      const Loop& loop = plan.loops_of(thread_block).front();
+      const std::uint64_t slices = loop.passes();
+      std::uint64_t& counted = relayed[*channel];
+      messages = std::min(messages, slices - std::min(counted, slices));
+      counted += messages;
+    }
+    occupancy.messages += static_cast<int>(messages);
+  }
+  return occupancy;
+}
+
+StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
+  const Instruction& instruction = at.instruction();
+  StepWork work{.protocol = at.loop().protocol, .streams = streams(at.loop(), instruction)};
+  bool receives = false;
+  for (int move = 0, port = 0; move < instruction.moves; ++move) {
+    const Bytes payload = at.piece(move).bytes;
+    Bytes read;
+    Bytes written;
+    Bytes widest;
+    for (int side = 0; side < instruction.ports_per_move(); ++side, ++port) {
+      const bool is_source = side < instruction.sources;
+      const Bytes bytes = port_bytes(topology.machine(), work.protocol, at.port(port), payload);
+      (is_source ? read : written) += bytes;
+      widest = std::max(widest, bytes);
+      work.reads_peer |= is_source && crosses_route(at.port(port), is_source, rank);
+      receives |= is_source && at.port(port).kind == PortKind::fifo;
+      if (is_source || topology.same_node(rank, at.port(port).peer)) continue;
+      work.proxied = true;
+      work.proxied_bytes = std::max(work.proxied_bytes, bytes);
+    }
+    // The local buffer that a ring step reads or writes beside its FIFO is hidden behind it.
+    const auto beyond_one = [&](Bytes bytes, int ports) {
+      return ports > 1 ? bytes - payload : bytes;
+    };
+    const Bytes moved =
+        std::max(beyond_one(read, instruction.sources), beyond_one(written, instruction.sinks));
+    work.moved +=
+        work.streams && moved > widest ? widest + (moved - widest) / kFurtherPortDivisor : moved;
+    work.touched += read + written;
+  }
+  const bool cuts_through = receives && work.protocol != Protocol::simple;
+  const Bytes one_access = kPack * topology.capabilities().wave;
+  work.head = cuts_through ? least(work.moved, one_access) : work.moved;
+  return work;
+}
+
+Time thread_block_time(const Performance& performance, const StepWork& work, Occupancy occupancy) {
+  const ProtocolPerformance& own = performance.protocols[work.protocol];
+  const StreamFactors factor = work.streams ? own.stream : StreamFactors{};
+  Time busy = std::max(work.moved / (own.thread_block_rate * factor.thread_block_rate),
+                       work.touched * occupancy.thread_blocks / performance.memory_rate);
+  if (work.proxied) {
+    const Time each = own.proxy.message * factor.proxy + work.proxied_bytes / own.proxy.rate;
+    busy = std::max(busy, own.proxy.step * factor.proxy + each * occupancy.messages);
+  }
+  return own.step * factor.step + busy + (work.reads_peer ? own.gpu_link.latency : Time{});
+}
+
+Time head_time(const Performance& performance, StepWork work, Occupancy occupancy) {
+  if (work.head < work.moved) work.moved = work.touched = work.head;
+  return thread_block_time(performance, work, occupancy);
+}
+
+const HopPerformance& hop_performance(const Performance& all, Protocol protocol, Hop hop) {
+  const ProtocolPerformance& performance = all.protocols[protocol];
+  switch (hop) {
+    case Hop::gpu_link: return performance.gpu_link;
+    case Hop::pcie: return performance.pcie;
+    default: return performance.network;
+  }
+}
+
+double link_bytes(const Machine& machine, Protocol protocol, const Route& route, Bytes bytes) {
+  return static_cast<double>(bytes.count) /
+         hop_performance(machine.performance, protocol, route.hop).efficiency;
+}
+
+Time latency(const Machine& machine, Protocol protocol, const Route& route) {
+  return hop_performance(machine.performance, protocol, route.hop).latency + route.switching;
+}
+
+}  // namespace lockstep

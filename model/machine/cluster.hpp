@@ -1,0 +1,158 @@
+// Like nodes on a fabric: the resources that transfers share, and the route that each one takes.
+// The simulator and the cost model both price these routes.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/machine/topology.hpp"
+#include "model/names.hpp"
+
+namespace lockstep {
+
+enum class ResourceKind : std::uint8_t {
+  memory,    ///< of one GPU
+  gpu_link,  ///< one direction between two GPUs, or of a GPU's port on the switch
+  duplex,    ///< both directions of a GPU link, where they cannot both run at the full rate
+  pcie,      ///< one direction of a GPU's PCIe link
+  nic,       ///< one direction
+  uplink,    ///< one direction between a leaf and a spine
+  core,      ///< one direction between a spine and the third tier
+};
+
+/// Numbered from 0 to Cluster::resources().
+enum class Resource : std::int32_t {};
+
+constexpr int index(Resource resource) { return static_cast<int>(resource); }
+
+/// Which of a protocol's HopPerformance applies. Between ranks on one GPU it is `gpu_link`.
+enum class Hop : std::uint8_t { gpu_link, pcie, network };
+
+class Route {
+ public:
+  Hop hop = Hop::gpu_link;
+  Time switching{};  ///< latency of the switches after the first
+
+  /// Every byte crosses each of these.
+  std::span<const Resource> resources() const { return {resources_.data(), size_}; }
+  void add(Resource resource) { resources_.at(size_++) = resource; }
+
+ private:
+  std::array<Resource, 14> resources_{};
+  std::size_t size_ = 0;
+};
+
+struct NicPlace {
+  int node;
+  int nic;
+};
+
+/// How data leaves one node and enters another. The proxy follows it too.
+struct Crossing {
+  int exit_gpu;  ///< the sender's, unless another forwards for it
+  int exit_nic;
+  int entry_nic;
+};
+
+/// 0 under one PCIe switch, 1 under one CPU, and 2 otherwise.
+int pcie_distance(const Attachment& a, const Attachment& b);
+
+/// The NICs at the least distance, whichever other GPUs they are as near to.
+std::vector<int> nics_nearest(const Machine& machine, const Attachment& gpu);
+
+/// Building one takes time in proportion to the nodes only if they are scattered.
+class Cluster {
+ public:
+  /// Throws BadInput if the fabric's figures make no sense.
+  Cluster(Machine machine, int nodes);
+
+  const Machine& machine() const { return machine_; }
+  int nodes() const { return nodes_; }
+
+  int resources() const { return core_.first + core_.count(); }
+  int resources_per_node() const { return static_cast<int>(parts_.size()); }
+  ResourceKind kind(Resource resource) const;
+  Rate rate(Resource resource) const;
+  /// The same resource on node 0, or nothing if it belongs to the fabric.
+  std::optional<Resource> on_first_node(Resource resource) const;
+  /// "node 3 NIC 2 out", "node 0 xGMI 1>4".
+  std::string name(Resource resource) const;
+
+  /// Inside a node: the direct link, else through one other GPU, else PCIe. Between nodes: the
+  /// nearest NICs, of which `channel` picks one if a GPU has several to itself. On a rail-only
+  /// fabric, data for another rail first goes to the local GPU on that rail (PXN).
+  /// Throws BadInput between nodes that have no NIC.
+  Route route(Place from, Place to, int channel = 0) const;
+  /// From NIC to NIC, which may be the same. Throws BadInput if the fabric does not join them.
+  Route route(NicPlace from, NicPlace to) const;
+
+  int nearest_nic(int gpu, int channel = 0) const;
+  Crossing crossing(int from_gpu, int to_gpu, int channel) const;
+
+  enum Direction : std::uint8_t { out, in };
+  Resource memory(Place place) const;
+  Resource pcie(Place place, Direction direction) const;
+  Resource nic(NicPlace place, Direction direction) const;
+  /// The node's counterpart of the resource that has the number `part` on node 0.
+  Resource on_node(int node, int part) const;
+
+ private:
+  /// What each node has of one resource.
+  struct Part {
+    ResourceKind kind;
+    Rate rate;
+    std::string name;
+  };
+
+  /// The links from one tier's switches up to the next, in both directions.
+  struct Tier {
+    int first = 0;
+    int switches = 0;
+    int links = 1;  ///< of each switch
+    Rate rate;
+
+    int count() const { return switches * links * 2; }
+    Resource at(int from, std::uint64_t link, Direction direction) const {
+      return Resource{first + (from * links + static_cast<int>(link % links)) * 2 + direction};
+    }
+  };
+
+  int add_part(ResourceKind kind, Rate rate, std::string name);
+  void lay_gpu_links();
+  void choose_nics();
+  void lay_fabric();
+  int gpus() const { return static_cast<int>(machine_.gpus.size()); }
+
+  int site(int node) const { return sites_.empty() ? node : sites_[node]; }
+  int leaf(NicPlace place) const;
+  void cross_node(Route& route, Place from, int to) const;
+  void cross_fabric(Route& route, NicPlace from, NicPlace to) const;
+
+  Machine machine_;
+  int nodes_;
+  std::vector<Part> parts_;
+  std::vector<std::vector<int>> links_;    ///< [from * gpus + to]: the parts that join two GPUs
+  std::vector<std::vector<int>> nics_of_;  ///< [gpu]
+  std::vector<int> gpu_of_;                ///< [nic]: who forwards for it
+  std::vector<int> sites_;                 ///< [node]: its position in the fabric, if scattered
+  Tier uplinks_;
+  Tier core_;
+};
+
+template <>
+struct Spelling<FabricKind> {
+  static constexpr std::string_view what = "fabric";
+  static constexpr std::array names{"switch", "rail-only", "rail", "fat-tree"};
+};
+
+template <>
+struct Spelling<ResourceKind> {
+  static constexpr std::string_view what = "kind of link";
+  static constexpr std::array names{"memory", "gpu_link", "duplex", "pcie",
+                                    "nic",    "uplink",   "core"};
+};
+
+}  // namespace lockstep

@@ -1,0 +1,95 @@
+// One node of a cluster: its GPUs and NICs, and how they are joined.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/machine/capabilities.hpp"
+#include "model/machine/fabric.hpp"
+#include "model/machine/performance.hpp"
+
+namespace lockstep {
+
+enum class Interconnect : std::uint8_t {
+  pcie,      ///< no links between GPUs
+  xgmi,      ///< the pairs in Machine::links
+  nvlink,    ///< likewise
+  nvswitch,  ///< each GPU has one port on a switch that joins them all
+};
+
+/// Where a device sits on the PCIe tree.
+struct Attachment {
+  int numa = 0;
+  int pcie_switch = -1;  ///< equal for devices under one switch; -1 directly under the CPU
+  std::string bus_id;    ///< empty if unknown
+};
+
+struct Nic {
+  std::string name;
+  Attachment attachment;
+  Rate rate;           ///< line rate, one direction
+  bool ainic = false;  ///< AMD's Pollara adapter
+};
+
+/// One direction between two GPUs.
+struct GpuLink {
+  int from;
+  int to;
+  int width = 1;  ///< parallel links
+};
+
+/// The jobs whose measurements a machine's performance was fitted to.
+struct CalibratedRange {
+  Bytes min_bytes;
+  Bytes max_bytes;
+  int min_ranks = 1;
+  int max_ranks = 1;
+  int min_nodes = 1;
+  int max_nodes = 1;
+
+  bool covers(Bytes bytes, int ranks, int nodes) const {
+    return min_bytes <= bytes && bytes <= max_bytes && min_ranks <= ranks && ranks <= max_ranks &&
+           min_nodes <= nodes && nodes <= max_nodes;
+  }
+
+  friend bool operator==(const CalibratedRange&, const CalibratedRange&) = default;
+};
+
+/// The least that a healthy node measures. A rate of 0 sets no floor.
+struct HealthFloors {
+  Rate host;          ///< between a GPU and host memory, one direction
+  Rate host_two_way;  ///< likewise, both directions added
+  Rate gpu_link;      ///< one direction between two GPUs, with all pairs busy
+  Rate nic;           ///< one direction between two NICs
+};
+
+inline constexpr int kMaxCopyEngines = 256;
+
+/// The engines of one GPU that copy to its peers. Each makes one copy at a time.
+struct CopyEngines {
+  int count = 1;
+  Rate rate;      ///< of one engine; 0 if only the links limit it
+  Time batch{3};  ///< for a stream to start a batch of copies, or a launch of signals
+  Time copy{1};   ///< for an engine to start a copy
+
+  friend bool operator==(const CopyEngines&, const CopyEngines&) = default;
+};
+
+struct Machine {
+  std::string name;
+  Interconnect interconnect = Interconnect::pcie;
+  std::vector<Attachment> gpus;
+  std::vector<GpuLink> links;
+  std::vector<Nic> nics;
+  Capabilities capabilities;
+  Performance performance;
+  CopyEngines engines;
+  Fabric fabric;
+  HealthFloors floors;
+  std::optional<CalibratedRange> calibrated;
+  std::string source;    ///< where the figures come from
+  bool assumed = false;  ///< its link rates were neither published nor measured
+};
+
+}  // namespace lockstep

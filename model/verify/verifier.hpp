@@ -1,0 +1,47 @@
+// Runs the plans of all ranks on symbolic byte ranges, and proves that
+//   - each output byte is written once, with exactly the right contributions;
+//   - nothing is touched out of bounds, or in a peer that may be outside the call;
+//   - every send meets a receive of the same size, and the bounded FIFOs cannot deadlock;
+//   - all of that still holds in place.
+// No payload is allocated. Sets of contributions and of ranges are compared as sums of 64-bit
+// hashes, so a wrong plan passes with a chance of about 2^-64.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/machine/topology.hpp"
+#include "model/plan/call.hpp"
+#include "model/plan/plan.hpp"
+
+namespace lockstep {
+
+struct Proof {
+  int components = 0;      ///< sets of thread blocks that never meet
+  int components_run = 0;  ///< the others repeat one of these on another window
+  std::uint64_t fifos = 0;
+  std::uint64_t steps = 0;  ///< steps that were run
+  int deepest_fifo = 0;     ///< the most slots that were ever full
+};
+
+enum class Depth : std::uint8_t {
+  /// The first and last pass of each loop, on each distinct component. The rest provably repeat
+  /// them.
+  shapes,
+  every_step,
+};
+
+/// Throws BadInput if a job whose ranks have plans like `sample` is too large to prove in a few
+/// gigabytes: the work grows with the square of the ranks. Call it before planning the other ranks.
+void require_provable(const Topology& topology, const Plan& sample);
+
+/// Rank r makes the calls `groups[r]` in the one launch `plans[r]`. A collective has the same
+/// position in every group. Throws Failure, naming the rank, thread block and step at fault.
+Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups,
+             std::span<const Plan> plans, Depth depth = Depth::shapes);
+
+/// Proves that a kernel and a proxy that walk these plans make the same steps on each FIFO between
+/// nodes, and returns how many. Throws Failure with both sizes.
+std::uint64_t verify_proxy(const Topology& topology, const Plan& kernel, const Plan& proxy);
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(report PUBLIC lockstep_tuner)

@@ -1,0 +1,250 @@
+#include "runtime/communicator/communicator.hpp"
+
+#include <cstdio>
+
+#include "base/files.hpp"
+#include "model/algorithms/planner.hpp"
+#include "model/workload/workload.hpp"
+#include "runtime/common/errors.hpp"
+#include "runtime/proxy/proxy.hpp"
+
+namespace lockstep::runtime {
+namespace {
+
+static_assert(kMaxCallsPerPlan <= kernels::kMaxBindings);
+
+constexpr std::chrono::microseconds kSettlePoll{100};
+constexpr std::chrono::seconds kLingerTime{1};
+
+MeshOptions abortable_options(const Admission& admission) {
+  MeshOptions options = mesh_options(admission.settings);
+  options.wait_limit.stop = admission.stop.get_token();
+  return options;
+}
+
+}  // namespace
+
+Communicator::Communicator(Admission admission)
+    : log_(admission.settings.open_log()),
+      device_(admission.device),
+      mesh_(admission.job, admission.rank, admission.ranks, abortable_options(admission)),
+      job_(survey_job(mesh_, *device_, admission.settings, log_)),
+      selector_(job_.topology, std::move(admission.settings)),
+      monitor_(*device_, job_.topology, rank()),
+      calls_(ranks()),
+      watchdog_(mesh_, monitor_, calls_, [this](const Verdict& verdict) { on_failure(verdict); }),
+      remote_(open_remote_fifos()),
+      loader_(mesh_, *device_, job_, remote_.get()),
+      plans_(loader_, monitor_, [this](std::span<const Call> group) { return plan(group); }),
+      windows_(mesh_, *device_, job_),
+      one_sided_({mesh_, *device_, job_, settings(), log_, monitor_,
+                  [this](std::string diagnosis) { watchdog_.report(std::move(diagnosis)); }},
+                 windows_),
+      order_(*device_),
+      arguments_{.context = monitor_.context(), .threads = topology().capabilities().threads} {
+  mesh_.barrier("creating a communicator");
+  log_.info(Subsystem::init, "rank {} of {} on {} ({}), node {} of {}, machine {}", rank(), ranks(),
+            device_->info().name, device_->info().arch, topology().place(rank()).node,
+            topology().nodes(), topology().machine().name);
+}
+
+Communicator::~Communicator() {
+  while (!order_.idle()) std::this_thread::sleep_for(kSettlePoll);
+  dump_calls();
+}
+
+std::unique_ptr<RemoteFifos> Communicator::open_remote_fifos() {
+  if (topology().nodes() == 1) return nullptr;
+  return std::make_unique<Proxy>(
+      Proxy::Surroundings{mesh_, *device_, topology(), *job_.network, settings(),
+                          monitor_.status()},
+      log_, [this](std::string diagnosis) { watchdog_.report(std::move(diagnosis)); });
+}
+
+std::vector<Plan> Communicator::plan(std::span<const Call> group) const {
+  std::vector<Call> calls(group.begin(), group.end());
+  std::vector<Choice> choices;
+  for (Call& call : calls) {
+    const Choice choice = choices.emplace_back(selector_.select(call, rank()));
+    log_.info(Subsystem::tuning, "{}: {} {} on {} channels", describe(signature_of(call)),
+              choice.algorithm, choice.protocol, channels_used(topology(), call, choice));
+  }
+  return one_sided::cut_at_engines(plan_group(topology(), calls, choices, rank()));
+}
+
+void Communicator::bind(Call& call, kernels::Binding& binding) const {
+  binding.signature = signature_of(call);
+  windows_.bind(call, binding);
+  if (remote_ == nullptr) return;
+  if (remote_->reaches(binding.input, input_bytes(call, ranks(), rank()))) {
+    binding.nic_registered |= kernels::kInputOnNic;
+  }
+  if (remote_->reaches(binding.output, output_bytes(call, ranks(), rank()))) {
+    binding.nic_registered |= kernels::kOutputOnNic;
+  }
+}
+
+/// A peer may need this group's puts before it can join its other calls, and those calls before it
+/// signals. So they run just ahead of the first wait.
+void Communicator::prepare_one_sided(Batch& batch) {
+  const std::span<const OneSidedRequest> requests = batch.one_sided();
+  const auto is_wait = [](const OneSidedRequest& request) { return request.awaited > 0; };
+  const auto cut = batch.calls().empty() ? requests.end() : std::ranges::find_if(requests, is_wait);
+  try {
+    before_launches_ = one_sided_.prepare({requests.begin(), cut}, capture_.has_value());
+    after_launches_ = one_sided_.prepare({cut, requests.end()}, capture_.has_value());
+  } catch (const Failure& failure) {
+    watchdog_.fail(fmt::format("cannot connect a one-sided call: {}", failure.what()));
+  }
+}
+
+void Communicator::prepare(Batch& batch) {
+  check();
+  if (finalized_) throw Misuse("the communicator has been finalized");
+  capture_ = device_->capture_of(batch.streams().front());
+  for (const backend::Stream stream : batch.streams().subspan(1)) {
+    if (device_->capture_of(stream) != capture_) {
+      throw Misuse("a group's streams must all be in one graph capture, or all in none");
+    }
+  }
+
+  prepare_one_sided(batch);
+  for (std::size_t i = 0; i < batch.calls().size(); ++i) {
+    Call& call = batch.calls()[i];
+    kernels::Binding& binding = batch.bindings()[i];
+    bind(call, binding);
+    const std::uint64_t number = calls_.add(call, binding.signature);
+    if (call.collective != Collective::sendrecv) stamp(binding.signature, calls_.collectives());
+    if (i == 0) arguments_.ticket = number;
+    if (log_.enabled(LogLevel::info, Subsystem::coll)) {
+      log_.info(Subsystem::coll, "rank {}, call {}: {}", rank(), number,
+                describe(binding.signature));
+    }
+  }
+  try {
+    prepared_ = &plans_.launches_for(batch.calls(), arguments_.ticket, capture_.has_value());
+  } catch (const Failure& failure) {
+    watchdog_.fail(fmt::format("cannot connect call {} ({}): {}", arguments_.ticket,
+                               describe(batch.bindings().front().signature), failure.what()));
+  }
+}
+
+void Communicator::launch(Batch& batch) {
+  if (prepared_->empty() && batch.one_sided().empty()) return;
+  order_.begin(batch.streams(), capture_);
+  one_sided_.launch(before_launches_, batch.streams().front());
+  for (const std::shared_ptr<const LoadedPlan>& loaded : *prepared_) {
+    if (loaded->plan.loops.front().on_engines) {
+      one_sided_.copy(loaded->plan, loaded->calls.front(),
+                      batch.bindings()[loaded->plan.calls.front()], batch.streams().front(),
+                      capture_.has_value());
+      continue;
+    }
+    arguments_.program = loaded->program;
+    arguments_.endpoints = loaded->endpoints;
+    arguments_.plan_packs = loaded->packs;
+    arguments_.plan = loaded->id;
+    arguments_.thread_blocks = static_cast<std::int32_t>(loaded->plan.thread_blocks.size());
+    arguments_.calls = 0;
+    for (const int call : loaded->plan.calls) {
+      arguments_.bindings[arguments_.calls++] = batch.bindings()[call];
+    }
+    device_->launch(arguments_, batch.streams().front());
+  }
+  one_sided_.launch(after_launches_, batch.streams().front());
+  order_.end(batch.streams());
+}
+
+void Communicator::complete(const Batch& batch) {
+  for (const backend::Stream stream : batch.streams()) device_->flush(stream);
+  check();
+}
+
+const SymmetricWindow& Communicator::register_window(std::byte* start, Bytes size,
+                                                     bool for_collectives) {
+  check();
+  const SymmetricWindow& window = windows_.add(start, size, for_collectives);
+  if (remote_ != nullptr) remote_->register_buffer(start, size);
+  one_sided_.add_window(window);
+  log_.info(Subsystem::reg, "window {} of {}: collectives {} it in place", window.number,
+            readable(size), window.for_collectives ? "can use" : "cannot use");
+  return window;
+}
+
+void Communicator::deregister_window(const SymmetricWindow& window) {
+  settle();
+  if (remote_ != nullptr) remote_->deregister_buffer(window.start, window.sizes[index(rank())]);
+  one_sided_.remove_window(window);
+  windows_.remove(window);
+}
+
+void* Communicator::register_buffer(std::byte* start, Bytes size) {
+  if (remote_ != nullptr) remote_->register_buffer(start, size);
+  return static_cast<void*>(&registered_.emplace_back(start, size.count));
+}
+
+void Communicator::deregister_buffer(const void* registration) {
+  const auto entry = std::ranges::find_if(registered_, [&](const std::span<std::byte>& each) {
+    return static_cast<const void*>(&each) == registration;
+  });
+  if (entry == registered_.end()) {
+    throw BadInput("{} is not a registration of this communicator", registration);
+  }
+  // It must not wait for running calls: PyTorch deregisters its buffers before it aborts them.
+  if (remote_ != nullptr) remote_->deregister_buffer(entry->data(), Bytes{entry->size()});
+  registered_.erase(entry);
+}
+
+/// The watchdog bounds a launch that has started. This bounds one that its stream never reaches.
+void Communicator::settle() {
+  std::uint64_t finished = 0;
+  auto since = std::chrono::steady_clock::now();
+  while (!order_.idle()) {
+    const auto now = std::chrono::steady_clock::now();
+    const std::uint64_t latest = kernels::load_acquire(monitor_.status().finished);
+    if (std::exchange(finished, latest) != latest || !monitor_.waits().empty()) since = now;
+    if (now - since > settings().timeout) {
+      watchdog_.fail(fmt::format("{} has calls that its stream has not run in {} ms",
+                                 mesh_.describe(rank()), settings().timeout.count()));
+    }
+    std::this_thread::sleep_for(kSettlePoll);
+  }
+  if (remote_ != nullptr && !monitor_.aborted()) remote_->drain();
+}
+
+void Communicator::linger() {
+  // A rank that is stalled leaves at once.
+  if (remote_ == nullptr || monitor_.aborted() || !monitor_.waits().empty()) return;
+  remote_->linger(kLingerTime);
+}
+
+void Communicator::finalize() {
+  finalized_ = true;
+  settle();
+  if (!monitor_.aborted()) watchdog_.audit();
+  check();
+}
+
+void Communicator::on_failure(const Verdict& verdict) const {
+  if (log_.enabled(LogLevel::error)) {
+    log_.write(LogLevel::error, Subsystem::init, "{}", verdict.text);
+  } else if (device_->info().is_gpu()) {
+    // The calls have returned long ago, and the program may never ask.
+    fmt::print(stderr, "Lockstep: {}\n", verdict.text);
+  }
+  dump_calls();
+}
+
+/// Rank 0's port tells the communicators of one process apart.
+void Communicator::dump_calls() const {
+  if (settings().dump_file.empty()) return;
+  try {
+    write_file(fmt::format("{}-{}-rank{}.workload", settings().dump_file,
+                           mesh_.member(Rank{0}).address.port, rank()),
+               workload_text(calls_.as_workload()));
+  } catch (const BadInput& error) {
+    fmt::print(stderr, "Lockstep: LOCKSTEP_DUMP_FILE: {}\n", error.what());
+  }
+}
+
+}  // namespace lockstep::runtime

@@ -1,0 +1,149 @@
+#include "runtime/network/network.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "backend/net/gpu_memory.hpp"
+#include "model/machine/cluster.hpp"
+#include "runtime/network/port_agreement.hpp"
+
+namespace lockstep::runtime {
+namespace {
+
+std::vector<net::Port> rdma_ports_for(const tuner::Settings& settings, const Secret& secret) {
+  if (settings.ib_disable) return {};
+  return net::open_rdma_ports(transport_options(settings, secret));
+}
+
+/// Unless the user has named several interfaces, only the one that the bootstrap has proved.
+std::vector<net::Port> tcp_ports_for(const tuner::Settings& settings, const Secret& secret) {
+  std::vector<net::Port> ports = net::open_tcp_ports(transport_options(settings, secret));
+  if (settings.socket_ifname.empty() || settings.socket_ifname.starts_with('^')) ports.resize(1);
+  return ports;
+}
+
+tuner::GdrLevel level_between(const Attachment& gpu, const Nic& nic) {
+  using tuner::GdrLevel;
+  constexpr std::array kLevelAtDistance{GdrLevel::pix, GdrLevel::phb, GdrLevel::sys};
+  return kLevelAtDistance.at(pcie_distance(gpu, nic.attachment));
+}
+
+}  // namespace
+
+net::Options transport_options(const tuner::Settings& settings, const Secret& secret) {
+  constexpr int kMostRetries = 7;  // the field has three bits
+  return {.secret = secret,
+          .interfaces = settings.socket_ifname,
+          .adapters = settings.ib_hca,
+          .gid_index = settings.ib_gid_index,
+          .ack_timeout = settings.ib_timeout,
+          .retries = std::min(settings.ib_retry_count, kMostRetries),
+          .traffic_class = settings.ib_traffic_class,
+          .service_level = settings.ib_service_level,
+          .page_entries = static_cast<std::uint64_t>(settings.nic_page_entries),
+          .tcp_timeout = settings.timeout};
+}
+
+std::unique_ptr<net::Region> register_device_memory(net::Nic& nic, backend::Device& device,
+                                                    std::byte* start, Bytes size) {
+  if (!device.info().is_gpu()) return nic.register_memory({start, size});
+  net::Memory memory{start, size, net::kHugePage};
+  const std::optional<backend::DmaBuf> exported = device.export_dma_buf(start, size);
+  if (!exported) return net::register_gpu_memory(nic, memory);
+  const auto closer = [](const int* descriptor) { close(*descriptor); };
+  const std::unique_ptr<const int, decltype(closer)> owner(&exported->descriptor, closer);
+  memory.dma_buf = exported->descriptor;
+  memory.dma_buf_offset = exported->offset;
+  return net::register_gpu_memory(nic, memory);
+}
+
+/// On a rail-only fabric the receiver's rail decides the NIC, so it may be any.
+tuner::GdrLevel reach_for_offload(const Machine& machine) {
+  tuner::GdrLevel needed = tuner::GdrLevel::pix;
+  for (const Attachment& gpu : machine.gpus) {
+    const Nic& nearest = machine.nics[nics_nearest(machine, gpu).front()];
+    const bool any = machine.fabric.kind == FabricKind::rail_only;
+    for (const Nic& nic : any ? std::span(machine.nics) : std::span(&nearest, 1)) {
+      needed = std::max(needed, level_between(gpu, nic));
+    }
+  }
+  return needed;
+}
+
+Network::Network(Mesh& mesh, backend::Device& device, const tuner::Settings& settings,
+                 const Log& log)
+    : Network(mesh, device, settings, log, rdma_ports_for(settings, mesh.secret())) {}
+
+Network::Network(Mesh& mesh, backend::Device& device, const tuner::Settings& settings,
+                 const Log& log, std::vector<net::Port> offered)
+    : reach_(device.info().is_gpu() ? settings.net_gdr_level.value_or(tuner::GdrLevel::pxb)
+                                    : tuner::GdrLevel::sys) {
+  std::vector<std::string> losses = agree(mesh, std::move(offered));
+  if (ports_.empty()) {
+    is_rdma_ = false;
+    if (!settings.ib_disable) {
+      log.warn("no RDMA NIC works on every rank, so traffic between hosts goes over TCP");
+    }
+    for (std::string& loss : agree(mesh, tcp_ports_for(settings, mesh.secret()))) {
+      losses.push_back(std::move(loss));
+    }
+  }
+  if (ports_.empty()) throw Failure("no NIC works on every rank: {}", fmt::join(losses, "; "));
+  for (const std::string& loss : losses) log.warn("{}; no rank uses that rail", loss);
+  for (int rail = 0; rail < nics(); ++rail) {
+    log.info(Subsystem::net, "NIC {} is {}", rail, name(rail));
+  }
+  const tuner::GdrLevel own = reaches_memory_of(device) ? reach_ : tuner::GdrLevel::loc;
+  for (const Packet& theirs : mesh.all_gather("comparing NICs' reach", pack(own))) {
+    common_reach_ = std::min(common_reach_, unpack<tuner::GdrLevel>(theirs));
+  }
+}
+
+std::vector<std::string> Network::agree(Mesh& mesh, std::vector<net::Port> offered) {
+  PortList own;
+  for (const net::Port& port : offered) {
+    own.names.push_back(port.name);
+    own.problems.push_back(port.problem);
+  }
+  std::vector<PortList> lists;
+  for (const Packet& packet : mesh.all_gather("comparing NICs", pack(own.names, own.problems))) {
+    Unpacker fields(packet);
+    lists.push_back({mesh.describe(Rank{static_cast<int>(lists.size())}),
+                     fields.take<std::vector<std::string>>(),
+                     fields.take<std::vector<std::string>>()});
+  }
+  PortAgreement agreement = agree_on_ports(lists);
+  for (const std::vector<int>& rail : agreement.rails) {
+    ports_.push_back(std::move(offered[rail[index(mesh.rank())]]));
+    const std::string& first_name = lists.front().names[rail.front()];
+    devices_.push_back(first_name.substr(0, first_name.find(':')));
+  }
+  return std::move(agreement.losses);
+}
+
+bool Network::reaches_memory_of(backend::Device& device) const {
+  if (!device.info().is_gpu()) return true;
+  const backend::Memory trial = device.allocate(net::kSmallPage, backend::MemoryKind::device);
+  return std::ranges::all_of(ports_, [&](const net::Port& port) {
+    return register_device_memory(*port.nic, device, trial.device, trial.size) != nullptr;
+  });
+}
+
+Machine Network::applied_to(Machine machine) const {
+  const Rate usual = machine.nics.empty() ? Rate::gb_per_s(1.25) : machine.nics.front().rate;
+  std::vector<Nic> nics;
+  for (const std::string& device : devices_) {
+    const auto known = std::ranges::find(machine.nics, device, &Nic::name);
+    nics.push_back(known != machine.nics.end() ? *known : Nic{.name = device, .rate = usual});
+  }
+  machine.nics = std::move(nics);
+  machine.capabilities.net_offload &= reach_for_offload(machine) <= common_reach_;
+  return machine;
+}
+
+bool Network::may_reach(const Machine& machine, int nic, int gpu) const {
+  return level_between(machine.gpus[gpu], machine.nics[nic]) <= reach_;
+}
+
+}  // namespace lockstep::runtime

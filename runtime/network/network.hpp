@@ -1,0 +1,54 @@
+// The NICs that all ranks of a job have agreed to use.
+#pragma once
+
+#include "backend/device.hpp"
+#include "backend/net/transport.hpp"
+#include "runtime/bootstrap/mesh.hpp"
+#include "tuner/settings/settings.hpp"
+
+namespace lockstep::runtime {
+
+net::Options transport_options(const tuner::Settings& settings, const Secret& secret);
+
+/// Registers a range of `device`'s own memory. Null if the NIC cannot reach it.
+std::unique_ptr<net::Region> register_device_memory(net::Nic& nic, backend::Device& device,
+                                                    std::byte* start, Bytes size);
+
+/// The NCCL_NET_GDR_LEVEL at which every NIC that may carry a GPU's blocks reaches its memory.
+tuner::GdrLevel reach_for_offload(const Machine& machine);
+
+/// A NIC's number here is its rail, and its number in the job's Machine.
+class Network {
+ public:
+  /// Collective. Takes the RDMA ports that work on every rank, and warns of the rest. With none,
+  /// it warns and takes TCP.
+  Network(Mesh& mesh, backend::Device& device, const tuner::Settings& settings, const Log& log);
+  /// Likewise, with ports that the caller has opened.
+  Network(Mesh& mesh, backend::Device& device, const tuner::Settings& settings, const Log& log,
+          std::vector<net::Port> offered);
+
+  /// Replaces the machine's NICs with these, and withdraws offload unless every rank can do it.
+  Machine applied_to(Machine machine) const;
+
+  /// Whether NCCL_NET_GDR_LEVEL lets a NIC reach a GPU's memory. Host memory it always may.
+  bool may_reach(const Machine& machine, int nic, int gpu) const;
+
+  bool is_rdma() const { return is_rdma_; }
+  int nics() const { return static_cast<int>(ports_.size()); }
+  net::Nic& nic(int number) const { return *ports_.at(number).nic; }
+  const std::string& name(int number) const { return ports_.at(number).name; }
+
+ private:
+  /// Returns why each rail that some rank has is left out.
+  std::vector<std::string> agree(Mesh& mesh, std::vector<net::Port> offered);
+  bool reaches_memory_of(backend::Device& device) const;
+
+  std::vector<net::Port> ports_;
+  std::vector<std::string> devices_;  ///< rank 0's names for them
+  bool is_rdma_ = true;
+  tuner::GdrLevel reach_;  ///< this rank's
+  /// The least of all ranks'. One whose NICs cannot register its buffers reaches nothing.
+  tuner::GdrLevel common_reach_ = tuner::GdrLevel::sys;
+};
+
+}  // namespace lockstep::runtime

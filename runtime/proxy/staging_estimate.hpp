@@ -1,0 +1,47 @@
+// The page-table entries that a node's staging pools will take, worked out from plans alone.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "backend/net/pool_layout.hpp"
+#include "model/machine/cluster.hpp"
+#include "model/plan/plan.hpp"
+
+namespace lockstep::runtime {
+
+/// What one communicator registers with one NIC.
+struct NicDemand {
+  std::vector<Bytes> slabs;
+  std::uint64_t connections = 0;
+
+  Bytes bytes() const;
+  std::uint64_t entries(Bytes page) const;
+};
+
+/// Lays out FIFOs as the proxy does when all staging is in host memory, which is the worst case.
+class StagingEstimate {
+ public:
+  /// The topology must outlive it.
+  explicit StagingEstimate(const Topology& topology)
+      : topology_(topology), cluster_(topology.machine(), 1) {}
+
+  /// Takes the plans of one node's ranks, each rank's in the order in which it first runs them.
+  void add(const Plan& plan);
+
+  /// One for each of the machine's NICs.
+  std::vector<NicDemand> demands() const;
+
+ private:
+  struct Share {
+    net::PoolLayout pool;
+    std::set<std::tuple<Rank, bool, int>> connections;  ///< peer, direction and the peer's NIC
+  };
+
+  const Topology& topology_;
+  Cluster cluster_;
+  std::set<FifoId> placed_;
+  std::map<std::pair<int, Rank>, Share> shares_;  ///< by NIC and rank
+};
+
+}  // namespace lockstep::runtime

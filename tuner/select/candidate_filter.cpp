@@ -1,0 +1,362 @@
+#include "tuner/select/candidate_filter.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/plural.hpp"
+#include "model/algorithms/planner.hpp"
+
+namespace lockstep::tuner {
+namespace {
+
+Members forced_members(const Forced& forced, Collective collective) {
+  const auto named = forced.named.find(collective);
+  return named == forced.named.end() ? forced.usual : named->second;
+}
+
+std::string rule_title(const Table& table, const Rule& rule) {
+  return fmt::format("table {}:{}{}", table.origin, rule.line,
+                     rule.name.empty() ? "" : fmt::format(" ({})", rule.name));
+}
+
+/// "direct up to 8 MiB", "ll up to 64 KiB per peer (NCCL_P2P_LL_THRESHOLD)".
+std::string band_title(const Rule& rule, const Band& band, const Situation& situation) {
+  std::string text = describe(band.choices);
+  if (band.channels > 0) text += " on " + counted(band.channels, "channel");
+  const Band* limiting = &band;
+  if (band.ceiling.in(situation) == kUnbounded) {
+    if (&band == rule.bands.data()) return text;
+    limiting = &*std::max_element(rule.bands.data(), &band, [&](const Band& a, const Band& b) {
+      return a.ceiling.in(situation) < b.ceiling.in(situation);
+    });
+  }
+  text += fmt::format(" {} {}{}", limiting == &band ? "up to" : "above",
+                      readable(limiting->ceiling.in(situation)), rule.per_peer ? " per peer" : "");
+  for (const std::string& variable : {limiting->ceiling.set_by, limiting->ceiling.lowered_by}) {
+    if (situation.thresholds->contains(variable)) text += fmt::format(", as {} is set", variable);
+  }
+  return band.predicted ? text + " (predicted)" : text;
+}
+
+bool crosses_pcie(const Topology& topology) {
+  // A node's members are in the order of their GPUs.
+  const std::span<const Rank> members = topology.members(topology.place(Rank{0}).node);
+  return topology.place(members.front()).gpu != topology.place(members.back()).gpu &&
+         !joined_by_gpu_links(topology);
+}
+
+/// Reasons are functions that give text, so that a selection at run time formats nothing.
+class CandidateFilter {
+ public:
+  CandidateFilter(const Topology& topology, const Settings& settings, const Call& call,
+                  const Situation& situation, bool explaining)
+      : topology_(topology),
+        settings_(settings),
+        call_(call),
+        situation_(situation),
+        explaining_(explaining) {
+    for (const Choice choice : choices_for(call.collective)) entries_.push_back({{choice}});
+  }
+
+  /// False if no candidate can run.
+  bool run() {
+    drop_unrunnable();
+    apply_settings();
+    if (left() == 0) return false;
+    apply_tables();
+    apply_model();
+    return true;
+  }
+
+  Choice winner() const { return std::ranges::find(entries_, true, &Entry::standing)->choice; }
+  Explanation explanation();
+  BadInput refusal() const;
+
+ private:
+  struct Entry : Candidate {
+    bool runnable = true;
+    bool standing = true;
+  };
+
+  std::ptrdiff_t left() const { return std::ranges::count(entries_, true, &Entry::standing); }
+
+  template <typename Text>
+  void note(Text text) {
+    if (explaining_) told_.reasons.push_back(text());
+  }
+
+  /// Drops the standing candidates that `keeps` rejects, and says whether there were any.
+  template <typename Keeps, typename Why>
+  bool narrow(Decider decider, Keeps keeps, Why why) {
+    const auto [algorithms, protocols] = standing_set();
+    const std::ptrdiff_t before = left();
+    for (Entry& entry : entries_) {
+      if (!entry.standing || keeps(entry)) continue;
+      entry.standing = false;
+      if (explaining_) entry.dropped = why(entry);
+    }
+    if (standing_set().algorithms != algorithms) told_.algorithm_by = decider;
+    if (standing_set().protocols != protocols) told_.protocol_by = decider;
+    return left() < before;
+  }
+
+  ChoiceSet standing_set() const;
+  void drop_unrunnable();
+  void apply_settings();
+  void apply_tables();
+  bool apply_rule(const Table& table, const Rule& rule);
+  void give_channels(int channels);
+  void apply_model();
+  std::optional<int> least_channels() const {
+    return is_stock(call_.collective) ? settings_.min_channels() : std::nullopt;
+  }
+  Cost price(Choice choice) const { return predict(topology_, call_, choice); }
+
+  const Topology& topology_;
+  const Settings& settings_;
+  const Call& call_;
+  const Situation& situation_;
+  bool explaining_;
+  std::vector<Entry> entries_;
+  ChoiceSet before_tables_;
+  Explanation told_;
+};
+
+ChoiceSet CandidateFilter::standing_set() const {
+  ChoiceSet all{0, 0};
+  for (const Entry& entry : entries_) {
+    if (!entry.standing) continue;
+    all.algorithms |= ChoiceSet::of(entry.choice).algorithms;
+    all.protocols |= member(entry.choice.protocol);
+  }
+  return all;
+}
+
+/// Gives each candidate the channels that the settings demand, and sees whether it can run so.
+void CandidateFilter::drop_unrunnable() {
+  for (Entry& entry : entries_) {
+    Choice& choice = entry.choice;
+    choice.channels = settings_.channels.value_or(0);
+    std::optional<std::string> why = obstacle(topology_, call_, choice);
+    if (!why && choice.channels == 0 &&
+        least_channels() > channels_used(topology_, call_, choice)) {
+      choice.channels = *least_channels();
+      why = obstacle(topology_, call_, choice);
+      if (why) *why += ", and NCCL_MIN_NCHANNELS or NCCL_MIN_CTAS asks for that many";
+    }
+    entry.runnable = entry.standing = !why;
+    entry.dropped = std::move(why).value_or("");
+  }
+}
+
+void CandidateFilter::apply_settings() {
+  const ChoiceSet allowed = forced_choices(settings_, call_.collective);
+  const auto force = [&](const Forced& forced, ChoiceSet set) {
+    if (set == ChoiceSet{}) return;
+    narrow(
+        Decider::forced, [&](const Entry& entry) { return set.contains(entry.choice); },
+        [&](const Entry&) { return forced.origin + " excludes it"; });
+    note([&] { return fmt::format("{} forces {}", forced.origin, describe(set)); });
+  };
+  force(settings_.algorithms, {.algorithms = allowed.algorithms});
+  force(settings_.protocols, {.protocols = allowed.protocols});
+  if (allowed.algorithms != forced_members(settings_.algorithms, call_.collective)) {
+    note([&] {
+      return fmt::format("{} does not apply to {}, as in RCCL", settings_.algorithms.origin,
+                         call_.collective);
+    });
+  }
+  if (settings_.reproducible && reduces(call_.collective)) {
+    narrow(
+        Decider::forced,
+        [](const Entry& entry) { return reduces_in_rank_order(entry.choice.algorithm); },
+        [](const Entry&) { return "LOCKSTEP_REPRODUCIBLE=1, and its order of reduction varies"; });
+    note([] { return "LOCKSTEP_REPRODUCIBLE=1 forces reduction in rank order"; });
+  }
+  if (settings_.channels)
+    note([&] { return fmt::format("--channels forces {}", *settings_.channels); });
+}
+
+void CandidateFilter::apply_tables() {
+  before_tables_ = standing_set();
+  const auto settles = [&](const Table& table) {
+    return std::ranges::any_of(table.rules,
+                               [&](const Rule& rule) { return apply_rule(table, rule); });
+  };
+  if (settings_.table && (settles(*settings_.table) || settings_.table->replace)) return;
+  for (const Table& table : shipped_tables()) {
+    if (settles(table)) return;
+  }
+}
+
+/// Returns whether the rule settled the choice. One that would leave no candidate is passed over.
+bool CandidateFilter::apply_rule(const Table& table, const Rule& rule) {
+  const Band* band = rule.match(situation_);
+  if (band == nullptr || band->forces_nothing()) return false;
+  const auto names = [&](const Entry& entry) { return band->choices.contains(entry.choice); };
+  const auto title = [&] {
+    return fmt::format("{} asks for {}", rule_title(table, rule),
+                       band_title(rule, *band, situation_));
+  };
+  if (std::ranges::none_of(entries_, [&](const Entry& e) { return e.standing && names(e); })) {
+    const auto runs = [&](const Entry& e) { return e.runnable && names(e); };
+    const auto outranked = [&](const Entry& e) {
+      return runs(e) && before_tables_.contains(e.choice);
+    };
+    if (std::ranges::none_of(entries_, outranked)) {
+      note([&] {
+        return title() + (std::ranges::any_of(entries_, runs) ? ", but the settings overrule it"
+                                                              : ", which cannot run here");
+      });
+    }
+    return false;
+  }
+  const bool first = standing_set() == before_tables_;
+  const bool narrowed = narrow(Decider::table, names, [&](const Entry&) { return title(); });
+  if (narrowed || first) note(title);
+  if (band->channels > 0 && !settings_.channels && told_.channels_by != Decider::table) {
+    give_channels(band->channels);
+  }
+  return left() == 1;
+}
+
+/// A table's channels yield to the settings' bounds, and to the thread blocks that a rank has.
+void CandidateFilter::give_channels(int channels) {
+  told_.channels_by = Decider::table;
+  const int bounded = std::clamp(channels, least_channels().value_or(0),
+                                 settings_.max_channels().value_or(kMaxChannels));
+  for (Entry& entry : entries_) {
+    if (!entry.standing) continue;
+    Choice& choice = entry.choice;
+    choice.channels = bounded;
+    while (choice.channels > 1 && obstacle(topology_, call_, choice)) --choice.channels;
+    if (choice.channels == bounded) continue;
+    note([&] {
+      return fmt::format("{} has thread blocks for only {}", describe(choice),
+                         counted(choice.channels, "channel"));
+    });
+  }
+}
+
+void CandidateFilter::apply_model() {
+  // The engines' figures are assumed, so the model may not prefer them to what has been measured.
+  const auto by_kernel = [](const Entry& entry) { return entry.choice.algorithm != Algorithm::ce; };
+  if (forced_choices(settings_, call_.collective).algorithms == kEverything &&
+      std::ranges::any_of(entries_, [&](const Entry& e) { return e.standing && by_kernel(e); })) {
+    narrow(Decider::model, by_kernel,
+           [](const Entry&) { return "no setting or table asks for it"; });
+  }
+  if (standing_set().protocols != member(Protocol::ll128) && crosses_pcie(topology_)) {
+    narrow(
+        Decider::model, [](const Entry& entry) { return entry.choice.protocol != Protocol::ll128; },
+        [](const Entry&) { return "PCIe may not deliver its lines whole"; });
+  }
+  const std::ptrdiff_t rivals = left();
+  if (rivals == 1) return;
+  const Entry* best = nullptr;
+  for (Entry& entry : entries_) {
+    if (!entry.standing) continue;
+    entry.cost = price(entry.choice);
+    if (best == nullptr || entry.cost->time < best->cost->time) best = &entry;
+  }
+  narrow(
+      Decider::model, [&](const Entry& entry) { return &entry == best; },
+      [&](const Entry& entry) {
+        return fmt::format("predicted to take {:.2f} times as long",
+                           entry.cost->time / best->cost->time);
+      });
+  note([&] {
+    return fmt::format("the cost model finds {} the fastest of {}", describe(best->choice), rivals);
+  });
+}
+
+Explanation CandidateFilter::explanation() {
+  if (told_.reasons.empty()) told_.reasons.emplace_back("nothing else can run");
+  const Choice chosen = winner();
+  const int channels = channels_used(topology_, call_, chosen);
+  if (settings_.channels) {
+    told_.channels_by = Decider::forced;
+  } else if (channels == least_channels() || channels == settings_.max_channels()) {
+    told_.channels_by = Decider::forced;
+    told_.reasons.push_back(fmt::format("{} is the bound of NCCL_{}_NCHANNELS or _CTAS",
+                                        counted(channels, "channel"),
+                                        channels == least_channels() ? "MIN" : "MAX"));
+  }
+  if (channels < chosen.channels) {
+    told_.reasons.push_back("the message has data for only " + counted(channels, "channel"));
+  }
+  if (chosen.protocol != Protocol::simple && (call_.registered || !is_stock(call_.collective))) {
+    told_.reasons.push_back(fmt::format(
+        "{} gives up buffer registration: only simple uses registered buffers", chosen.protocol));
+  }
+  for (Entry& entry : entries_) {
+    if (entry.runnable) {
+      if (!entry.cost) entry.cost = price(entry.choice);
+      entry.choice.channels = channels_used(topology_, call_, entry.choice);
+    }
+    if (entry.standing) std::tie(told_.choice, told_.cost) = std::tie(entry.choice, *entry.cost);
+    told_.candidates.push_back(static_cast<const Candidate&>(entry));
+  }
+  return told_;
+}
+
+BadInput CandidateFilter::refusal() const {
+  const ChoiceSet allowed = forced_choices(settings_, call_.collective);
+  std::vector<std::string> causes;
+  ChoiceSet existing{0, kEverything};
+  for (const Entry& entry : entries_) {
+    existing.algorithms |= ChoiceSet::of(entry.choice).algorithms;
+    if (allowed.contains(entry.choice) && std::ranges::count(causes, entry.dropped) == 0) {
+      causes.push_back(entry.dropped);
+    }
+  }
+  if (causes.empty())
+    causes = {fmt::format("{} has only {}", call_.collective, describe(existing))};
+  causes.insert(causes.begin(), told_.reasons.begin(), told_.reasons.end());
+  return BadInput("cannot run {} of {}: {}", call_.collective, readable(situation_.bytes),
+                  fmt::join(causes, "; "));
+}
+
+}  // namespace
+
+bool joined_by_gpu_links(const Topology& topology) {
+  const Machine& machine = topology.machine();
+  if (machine.interconnect == Interconnect::pcie) return false;
+  if (machine.interconnect == Interconnect::nvswitch) return true;
+  std::set<int> reached{topology.place(Rank{0}).gpu};
+  for (std::size_t known = 0; known != reached.size();) {
+    known = reached.size();
+    for (const GpuLink& link : machine.links) {
+      if (reached.contains(link.from)) reached.insert(link.to);
+    }
+  }
+  return std::ranges::all_of(topology.members(topology.place(Rank{0}).node),
+                             [&](Rank rank) { return reached.contains(topology.place(rank).gpu); });
+}
+
+ChoiceSet forced_choices(const Settings& settings, Collective collective) {
+  const ChoiceSet set{forced_members(settings.algorithms, collective),
+                      forced_members(settings.protocols, collective)};
+  if (is_stock(collective) || settings.algorithms.named.contains(collective)) return set;
+  // Jobs set NCCL_ALGO=ring and still send and receive, because RCCL does not apply it to those.
+  const bool meant = std::ranges::any_of(choices_for(collective), [&](Choice choice) {
+    return ChoiceSet{.algorithms = set.algorithms}.contains(choice);
+  });
+  return meant ? set : ChoiceSet{.protocols = set.protocols};
+}
+
+Choice decide(const Topology& topology, const Settings& settings, const Call& call,
+              const Situation& situation) {
+  CandidateFilter filter(topology, settings, call, situation, /*explaining=*/false);
+  return filter.run() ? filter.winner()
+                      : decide_with_reasons(topology, settings, call, situation).choice;
+}
+
+Explanation decide_with_reasons(const Topology& topology, const Settings& settings,
+                                const Call& call, const Situation& situation) {
+  CandidateFilter filter(topology, settings, call, situation, /*explaining=*/true);
+  if (!filter.run()) throw filter.refusal();
+  return filter.explanation();
+}
+
+}  // namespace lockstep::tuner

@@ -1,0 +1,150 @@
+#include "tuner/select/select.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "tuner/select/candidate_filter.hpp"
+
+namespace lockstep::tuner {
+namespace {
+
+/// Bounds the memory of a job whose sizes never repeat.
+constexpr std::size_t kMostRemembered = 4096;
+
+bool has_partitioned_gpus(const Topology& topology) {
+  for (int node = 0; node < topology.nodes(); ++node) {
+    const auto gpu = [&](Rank rank) { return topology.place(rank).gpu; };
+    const std::span<const Rank> members = topology.members(node);
+    if (std::ranges::adjacent_find(members, {}, gpu) != members.end()) return true;
+  }
+  return false;
+}
+
+Situation job_situation(const Topology& topology, const Settings& settings) {
+  const Machine& machine = topology.machine();
+  const bool linked = joined_by_gpu_links(topology);
+  const Bytes chunk = topology.nodes() > 1 ? settings.p2p_net_chunk
+                      : linked             ? settings.p2p_nvl_chunk
+                                           : settings.p2p_pci_chunk;
+  Situation job{.arch = machine.capabilities.arch, .thresholds = &settings.thresholds};
+  // RCCL caps the chunk at a slot of its own Simple FIFO, whose default is not ours.
+  job.chunk = least(chunk, settings.buffsize.value_or(4_MiB) / 8);
+  const bool has_ll128 =
+      machine.capabilities.ll128_line > 0_B &&
+      (forced_choices(settings, Collective::sendrecv).protocols & member(Protocol::ll128)) != 0;
+  const std::optional<bool> disabled = settings.direct_allgather_disable;
+  job.set(Fact::nodes, topology.nodes());
+  job.set(Fact::ranks, topology.ranks());
+  // Ranks may group their calls differently, so the size of a group is not a shared fact.
+  job.set(Fact::pipe_ops, 1);
+  job.set(Fact::all_xgmi, linked && machine.interconnect == Interconnect::xgmi);
+  job.set(Fact::ainic, std::ranges::any_of(machine.nics, &Nic::ainic));
+  job.set(Fact::partitioned, has_partitioned_gpus(topology));
+  job.set(Fact::dda, settings.dda_enable);
+  job.set(Fact::direct_allgather, !disabled ? Switch::unset : *disabled ? Switch::off : Switch::on);
+  job.set(Fact::p2p_ll128, settings.alloc_p2p_net_ll_buffers && has_ll128);
+  job.set(Fact::p2p_ll_threshold_set, settings.thresholds.contains("NCCL_P2P_LL_THRESHOLD"));
+  job.set(Fact::p2p_net_ll, settings.alloc_p2p_net_ll_buffers);
+  return job;
+}
+
+/// The channels over which RCCL spreads a message. Its per-channel thresholds count these.
+int threshold_channels(const Topology& topology, Bytes message, Bytes chunk) {
+  const int most = topology.capabilities().channels;
+  const bool one_node = topology.nodes() == 1;
+  const Bytes least_part = one_node ? chunk / 8 : chunk / 2;
+  const Bytes largest_part = one_node ? chunk * 32 : chunk;
+  const std::uint64_t fair_share = std::max(most / topology.ranks(), 1);
+  int channels =
+      static_cast<int>(std::clamp<std::uint64_t>(pieces_in(message, least_part), 1, fair_share));
+  while (channels * 2 <= most && message > largest_part * channels) channels *= 2;
+  return channels;
+}
+
+}  // namespace
+
+/// A call as all the ranks that take part in it would state it.
+struct Selector::Request {
+  Call call;
+  Path path;
+};
+
+Selector::Selector(const Topology& topology, Settings settings)
+    : topology_(topology),
+      settings_(std::move(settings)),
+      job_(job_situation(topology, settings_)) {}
+
+Selector::Request Selector::request_for(const Call& call) const {
+  const Path widest = topology_.ranks() == 1 ? Path::self : Path::local;
+  Request request{call, topology_.nodes() > 1 ? Path::network : widest};
+  // Ranks need not agree on arguments that their collective ignores.
+  if (!reduces(call.collective)) request.call.op = Operator::sum;
+  if (!has_root(call.collective)) request.call.root = Rank{0};
+  return request;
+}
+
+/// The two ends of a message share its size and its path, and nothing else of their calls.
+Selector::Request Selector::request_for(const Call& call, const Message& message, Rank rank) const {
+  if (index(message.peer) < 0 || index(message.peer) >= topology_.ranks()) {
+    throw BadInput("peer {} is not among the ranks 0 to {}", message.peer, topology_.ranks() - 1);
+  }
+  const Path between = topology_.same_node(rank, message.peer) ? Path::local : Path::network;
+  const Message anonymous{.peer = Rank{topology_.ranks() - 1}, .bytes = message.bytes};
+  return {{.collective = call.collective, .type = DataType::uint8, .sends = {anonymous}},
+          message.peer == rank ? Path::self : between};
+}
+
+Selector::Request Selector::principal_request(const Call& call, Rank rank) const {
+  if (!is_point_to_point(call.collective)) return request_for(call);
+  Message principal{.peer = rank};
+  for (const auto* messages : {&call.sends, &call.receives}) {
+    for (const Message& message : *messages) {
+      if (std::pair(message.peer != rank, message.bytes) >
+          std::pair(principal.peer != rank, principal.bytes)) {
+        principal = message;
+      }
+    }
+  }
+  return request_for(call, principal, rank);
+}
+
+Situation Selector::situation_of(const Request& request) const {
+  const Call& call = request.call;
+  Situation situation = job_;
+  situation.set(Fact::collective, call.collective);
+  situation.set(Fact::dtype, call.type);
+  situation.set(Fact::op, call.op);
+  situation.set(Fact::registered, call.registered);
+  situation.set(Fact::path, request.path);
+  situation.bytes = nominal_bytes(call, topology_.ranks());
+  situation.message = nominal_bytes(call, 1);
+  situation.channels = threshold_channels(topology_, situation.message, situation.chunk);
+  return situation;
+}
+
+Choice Selector::remembered(const Request& request) const {
+  const Call& call = request.call;
+  const Key key{call.collective, call.sends.empty() ? call.count : call.sends.front().bytes.count,
+                call.type,       call.op,
+                call.root,       call.registered,
+                request.path};
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = chosen_.find(key); found != chosen_.end()) return found->second;
+  if (chosen_.size() == kMostRemembered) chosen_.clear();
+  return chosen_[key] = decide(topology_, settings_, call, situation_of(request));
+}
+
+Choice Selector::select(Call& call, Rank rank) const {
+  for (auto* messages : {&call.sends, &call.receives}) {
+    for (Message& message : *messages)
+      message.choice = remembered(request_for(call, message, rank));
+  }
+  return remembered(principal_request(call, rank));
+}
+
+Explanation Selector::explain(const Call& call, Rank rank) const {
+  const Request request = principal_request(call, rank);
+  return decide_with_reasons(topology_, settings_, request.call, situation_of(request));
+}
+
+}  // namespace lockstep::tuner

@@ -1,0 +1,76 @@
+// Selection has one order: what the user forced, then the threshold tables, then the cost model.
+// Each narrows the candidates that the one before left. Only facts that all ranks share count.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "model/cost/cost.hpp"
+#include "tuner/settings/settings.hpp"
+
+namespace lockstep::tuner {
+
+/// What settled a part of the choice. The planner does where only one way can run, and it sets the
+/// channels when nothing else does.
+enum class Decider : std::uint8_t { planner, forced, table, model };
+
+struct Candidate {
+  Choice choice;
+  std::optional<Cost> cost;  ///< empty if it cannot run
+  std::string dropped;       ///< why; empty for the one chosen
+};
+
+struct Explanation {
+  Choice choice;  ///< with the channels that the plan has, as have the candidates that can run
+  Cost cost;
+  Decider algorithm_by = Decider::planner;
+  Decider protocol_by = Decider::planner;
+  Decider channels_by = Decider::planner;
+  std::vector<std::string> reasons;  ///< in the order in which they acted
+  std::vector<Candidate> candidates;
+};
+
+/// May be used from several threads.
+class Selector {
+ public:
+  /// `topology` has had the settings applied to it, and must outlive the selector.
+  Selector(const Topology& topology, Settings settings);
+
+  /// The choice for `rank`'s call. Each message of a point-to-point call gets its own, which is the
+  /// same at both of its ends; the result is then that of the largest message to or from a peer.
+  /// Throws BadInput if what the settings force cannot run.
+  Choice select(Call& call, Rank rank) const;
+
+  /// How select() comes to its result. It prices every candidate, so it is much slower.
+  Explanation explain(const Call& call, Rank rank) const;
+
+  const Topology& topology() const { return topology_; }
+  const Settings& settings() const { return settings_; }
+
+ private:
+  struct Request;
+  using Key = std::tuple<Collective, std::uint64_t, DataType, Operator, Rank, bool, Path>;
+
+  Request request_for(const Call& call) const;
+  Request request_for(const Call& call, const Message& message, Rank rank) const;
+  Request principal_request(const Call& call, Rank rank) const;
+  Situation situation_of(const Request& request) const;
+  Choice remembered(const Request& request) const;
+
+  const Topology& topology_;
+  Settings settings_;
+  Situation job_;  ///< the facts that no call changes
+  mutable std::mutex mutex_;
+  mutable std::map<Key, Choice> chosen_;
+};
+
+}  // namespace lockstep::tuner
+
+template <>
+struct lockstep::Spelling<lockstep::tuner::Decider> {
+  static constexpr std::string_view what = "decider";
+  static constexpr std::array names{"planner", "forced", "table", "model"};
+};

@@ -15,7 +15,7 @@ include(cmake/embed.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-foreach(folder IN ITEMS base model tuner report kernels backend runtime probe api cli packaging)
+foreach(folder IN ITEMS base model tuner report kernels backend runtime probe api bench sweep cli packaging)
   add_subdirectory(${folder})
 endforeach()
 

@@ -20,7 +20,7 @@ endfunction()
 
 add_subdirectory(client)
 
-lockstep_shared_library(lockstep_shared lockstep lockstep communicator.cpp job.cpp plan.cpp)
+lockstep_shared_library(lockstep_shared lockstep lockstep communicator.cpp plan.cpp)
 target_link_libraries(lockstep_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,lockstep_runtime>)
 
 # A folder for LD_LIBRARY_PATH and -L, in which the vendors' names lead to our library.
@@ -31,6 +31,6 @@ foreach(name IN ITEMS librccl.so.1 librccl.so libnccl.so.2 libnccl.so liblockste
 endforeach()
 
 if(TARGET lockstep_simulator)
-  lockstep_shared_library(lockstep_shared_sim sim lockstep-sim job.cpp simulate.cpp)
+  lockstep_shared_library(lockstep_shared_sim sim lockstep-sim simulate.cpp)
   target_link_libraries(lockstep_shared_sim PRIVATE lockstep_simulator lockstep_tuner)
 endif()

@@ -1,40 +1,35 @@
-// From the public description of a job to the library's own types.
+// From the public description of a job to the library's own types, and back.
 #pragma once
 
 #include <lockstep/job.hpp>
 #include <stdexcept>
 
-#include "model/plan/plan.hpp"
-#include "tuner/select/select.hpp"
+#include "model/machine/machine_file.hpp"
+#include "tuner/select/job.hpp"
 
 namespace lockstep {
 
-class ResolvedJob {
- public:
-  explicit ResolvedJob(const api::Job& job);
+inline tuner::Job job_of(const api::Job& job) {
+  tuner::JobOptions options{.protocols = job.protocols, .type = parse<DataType>(job.type)};
+  options.ask_for_algorithms(job.algorithms);
+  if (job.channels != 0) options.channels = job.channels;
+  const Machine machine = load_machine(job.machine);
+  const auto gpus = static_cast<int>(machine.gpus.size());
+  return {Topology(machine, job.nodes, job.ranks_per_node != 0 ? job.ranks_per_node : gpus),
+          options.read_settings(), options};
+}
 
-  const Topology& topology() const { return topology_; }
-  const tuner::Selector& selector() const { return selector_; }
+inline api::Choice public_choice(Choice choice) {
+  return {std::string(name_of(choice.algorithm)), std::string(name_of(choice.variant)),
+          std::string(name_of(choice.protocol)), choice.channels};
+}
 
-  Call call_of(Rank rank) const;
-  Plan plan_of(Rank rank) const;
-  api::Choice choice() const;
-
- private:
-  ResolvedJob(const api::Job& job, const tuner::Settings& settings);
-
-  Collective collective_;
-  Bytes bytes_;
-  DataType type_;
-  Topology topology_;
-  tuner::Selector selector_;
-};
-
-/// Callers cannot name BadInput, so it leaves the library as a standard exception.
+/// Calls `body(job, collective, size)`. Callers cannot name BadInput, so it leaves the library as a
+/// standard exception.
 template <typename Body>
-auto with_resolved(const api::Job& job, Body body) {
+auto with_job(const api::Job& job, Body body) {
   try {
-    return body(ResolvedJob(job));
+    return body(job_of(job), parse<Collective>(job.collective), Bytes{job.bytes});
   } catch (const BadInput& error) {
     throw std::invalid_argument(error.what());
   }

@@ -6,18 +6,18 @@
 namespace lockstep::api {
 
 Simulation simulate(const Job& job, const SimulationOptions& options) {
-  return with_resolved(job, [&](const ResolvedJob& resolved) {
+  return with_job(job, [&](const tuner::Job& own, Collective collective, Bytes size) {
     sim::Options given;
     if (options.exact) given.method = sim::Method::exact;
     for (const std::string& fault : options.faults) given.faults.push_back(sim::parse_fault(fault));
-    const Topology& topology = resolved.topology();
-    const Time time =
-        sim::simulate(topology, [&](Rank rank) { return resolved.plan_of(rank); }, given).time;
+    const auto plan_of = [&](Rank rank) { return own.plan(collective, size, rank); };
+    const Time time = sim::simulate(own.topology(), plan_of, given).time;
 
-    const Call call = resolved.call_of(Rank{0});
-    const Rate rate = time > Time{0} ? nominal_bytes(call, topology.ranks()) / time : Rate{};
-    return Simulation{resolved.choice(), time,
-                      (rate * bus_factor(call.collective, topology.ranks())).gb_per_s()};
+    const int ranks = own.topology().ranks();
+    const Bytes nominal = nominal_bytes(own.call(collective, size), ranks);
+    const Rate rate = time > Time{0} ? nominal / time : Rate{};
+    return Simulation{public_choice(own.choice(collective, size)), time,
+                      (rate * bus_factor(collective, ranks)).gb_per_s()};
   });
 }
 

@@ -5,7 +5,22 @@
 #include <cmath>
 #include <utility>
 
+#include "base/size_text.hpp"
+
 namespace lockstep {
+namespace {
+
+constexpr std::array<std::string_view, 5> kSizeUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+
+/// 1536 is "1.5" and "KiB".
+std::pair<std::string, std::string_view> in_largest_unit(double bytes) {
+  std::size_t unit = 0;
+  for (; unit + 1 < kSizeUnits.size() && bytes >= 1024; ++unit) bytes /= 1024;
+  return {bytes < 1024 ? fmt::format("{:.4g}", bytes) : fmt::format("{:.0f}", bytes),
+          kSizeUnits[unit]};
+}
+
+}  // namespace
 
 std::string canonical(std::string_view name) {
   static constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
@@ -53,12 +68,21 @@ Bytes parse_bytes(std::string_view text) {
 }
 
 std::string readable(Bytes bytes) {
-  static constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
   std::size_t unit = 0;
-  for (; unit + 1 < kUnits.size() && bytes > 0_B && bytes % 1_KiB == 0_B; ++unit) {
+  for (; unit + 1 < kSizeUnits.size() && bytes > 0_B && bytes % 1_KiB == 0_B; ++unit) {
     bytes = bytes / 1024;
   }
-  return fmt::format("{} {}", bytes, kUnits[unit]);
+  return fmt::format("{} {}", bytes, kSizeUnits[unit]);
+}
+
+std::string approximate_size(Bytes bytes) {
+  const auto [number, unit] = in_largest_unit(static_cast<double>(bytes.count));
+  return fmt::format("{} {}", number, unit);
+}
+
+std::string short_size(double bytes) {
+  const auto [number, unit] = in_largest_unit(bytes);
+  return unit == "B" ? number : number + unit.front();
 }
 
 }  // namespace lockstep

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp bench/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 if(LOCKSTEP_SIM)
   file(GLOB simulating CONFIGURE_DEPENDS simulating/*.cpp)
 endif()
@@ -20,10 +20,9 @@ target_link_libraries(lockstep_cli PRIVATE
   lockstep_model
   lockstep_tune
   lockstep_calibrate
-  $<TARGET_NAME_IF_EXISTS:lockstep_simulator>
+  $<TARGET_NAME_IF_EXISTS:lockstep_sweep>
   lockstep_runtime
-  lockstep_check
-  lockstep_client
+  lockstep_bench
   lockstep_net
   lockstep_probe
   CLI11::CLI11

@@ -1,79 +1,34 @@
 // lockstep bench: times a collective for real, and checks every element of its result.
 #include <set>
 
-#include "cli/bench/ranks.hpp"
+#include "bench/sweep.hpp"
 #include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/put_options.hpp"
-#include "model/algorithms/planner.hpp"
+#include "cli/rank_options.hpp"
 
 namespace lockstep::cli {
 namespace {
 
 struct BenchOptions {
-  Sweep sweep;
+  bench::Sweep sweep;
   SweepOptions sizes{.first = 1_KiB, .last = 64_MiB};
-  RankOptions ranks;
+  bench::RankOptions ranks;
   bool all_choices = false;
   Format format = Format::table;
 };
 
-/// Where another library lacks a forced algorithm it may fall back in silence, and the row would
-/// be mislabelled. So it is asked only for what all versions have.
-bool every_library_has(Collective collective, Algorithm algorithm) {
-  return tuner::is_stock(collective) &&
-         (algorithm == Algorithm::ring ||
-          (algorithm == Algorithm::tree && collective == Collective::allreduce));
-}
-
-/// The flags as they were given, and then every choice that they allow.
-std::vector<ChoiceOptions> all_choices(const Sweep& sweep) {
-  std::vector<std::optional<int>> channel_counts{sweep.choice.channels};
-  const int most = sweep.settings.backend == tuner::BackendKind::gpu ? 64 : 4;
-  for (int count = 1; count <= most && !sweep.choice.channels; count *= 2) {
-    channel_counts.emplace_back(count);
-  }
-  std::vector<ChoiceOptions> choices{sweep.choice};
-  for (const Choice choice : choices_for(sweep.collective)) {
-    if (!sweep.choice.allows(choice)) continue;
-    if (!sweep.library.empty() && !every_library_has(sweep.collective, choice.algorithm)) continue;
-    for (const std::optional<int> channels : channel_counts) {
-      choices.emplace_back(sweep.choice.forcing(choice)).channels = channels;
-    }
-  }
-  return choices;
-}
-
-tuner::Measurement row_of(const Sweep& sweep, const Timing& timing) {
-  const ChoiceOptions& flags = sweep.choice;
-  tuner::Measurement row{.collective = sweep.collective,
-                         .bytes = timing.bytes,
-                         .time = timing.time,
-                         .ranks = timing.ranks,
-                         .nodes = timing.nodes,
-                         .algorithm = find_named<Algorithm>(flags.algorithms),
-                         .protocol = find_named<Protocol>(flags.protocols),
-                         .channels = flags.channels.value_or(0),
-                         .type = flags.type,
-                         .in_place = sweep.in_place,
-                         .wrong = timing.wrong,
-                         .gpu = std::string(timing.device.text())};
-  if (reduces(sweep.collective)) row.op = flags.op;
-  if (timing.choice) row.set_choice(*timing.choice);
-  return row;
-}
-
-Sweep checked_sweep(const BenchOptions& options) {
-  Sweep sweep = options.sweep;
+bench::Sweep checked_sweep(const BenchOptions& options) {
+  bench::Sweep sweep = options.sweep;
   sweep.sizes = options.sizes.sizes();
-  sweep.settings = sweep.choice.settings();
-  check_put_flags(sweep.collective, sweep.choice, sweep.uneven);
-  sweep.choice.registered |= sweep.collective == Collective::putsignal;
-  if (!reduces(sweep.collective)) sweep.choice.op = Operator::sum;
+  sweep.settings = settings_for(sweep.options);
+  check_put_flags(sweep.collective, sweep.options, sweep.uneven);
+  sweep.options.registered |= sweep.collective == Collective::putsignal;
+  if (!reduces(sweep.collective)) sweep.options.op = Operator::sum;
   if (sweep.in_place && !in_place_overlay({.collective = sweep.collective}, Rank{0})) {
     throw BadInput("{} cannot run in place", sweep.collective);
   }
-  if (!sweep.library.empty() && !sweep.choice.table.empty()) {
+  if (!sweep.library.empty() && !sweep.options.table.empty()) {
     throw BadInput("--table cannot reach another library: load it there with the tuner plugin");
   }
   if (!sweep.library.empty() && sweep.graph && sweep.settings.backend == tuner::BackendKind::cpu) {
@@ -83,34 +38,30 @@ Sweep checked_sweep(const BenchOptions& options) {
 }
 
 Exit run_bench(const BenchOptions& options) {
-  Ranks ranks(options.ranks);
-  Sweep sweep = checked_sweep(options);
+  bench::Ranks ranks(options.ranks);
+  const bench::Sweep sweep = checked_sweep(options);
   std::optional<DatasetPrinter> printer;
   if (ranks.leads()) printer.emplace(options.format);
 
   // Different flags can come to the same plan, which then gets one row.
   std::set<std::string> printed;
   std::uint64_t wrong = 0;
-  const auto print = [&](const Timing& timing) {
-    wrong += timing.wrong;
-    const tuner::Measurement row = row_of(sweep, timing);
+  const auto print = [&](const tuner::Measurement& row) {
+    wrong += *row.wrong;
     const std::string key =
         fmt::format("{} {} {}", row.bytes, tuner::choice_name(row), row.channels);
-    const bool repeat = options.all_choices && !printed.insert(key).second && timing.wrong == 0;
+    const bool repeat = options.all_choices && !printed.insert(key).second && *row.wrong == 0;
     if (printer && !repeat) printer->print(row);
   };
 
-  const std::vector<ChoiceOptions> choices =
-      options.all_choices ? all_choices(sweep) : std::vector{sweep.choice};
-  ranks.run(sweep, print);
+  bench::run_sweep(ranks, sweep, print);
   std::map<std::string, std::vector<std::string>> left_out;
-  for (const ChoiceOptions& choice : std::span(choices).subspan(1)) {
-    sweep.choice = choice;
-    sweep.settings = choice.settings();
+  for (const bench::Sweep& forced :
+       options.all_choices ? bench::forced_sweeps(sweep) : std::vector<bench::Sweep>()) {
     try {
-      ranks.run(sweep, print);
+      bench::run_sweep(ranks, forced, print);
     } catch (const BadInput& refusal) {
-      left_out[choice.algorithms].emplace_back(refusal.what());
+      left_out[forced.options.algorithms].emplace_back(refusal.what());
     }
   }
   for (const auto& [algorithm, reasons] : left_out) {
@@ -124,10 +75,10 @@ Exit run_bench(const BenchOptions& options) {
 
 Action declare_bench(CLI::App& app) {
   const auto options = std::make_shared<BenchOptions>();
-  Sweep& sweep = options->sweep;
+  bench::Sweep& sweep = options->sweep;
   add_collective_argument(app, sweep.collective);
-  options->ranks.add_to(app);
-  sweep.choice.add_to(app);
+  add_rank_options(app, options->ranks);
+  add_choice_options(app, sweep.options);
   options->sizes.add_to(app);
   app.add_option("-n,--iters", sweep.iterations, "Timed calls at each size (default: by size)")
       ->check(CLI::Range(1, 1'000'000));

@@ -16,7 +16,7 @@ struct BudgetOptions {
   std::vector<std::string> collectives{"allreduce", "allgather", "reducescatter", "broadcast",
                                        "alltoall"};
   ShapeOptions shape;
-  ChoiceOptions choice;
+  tuner::JobOptions choice;
   SweepOptions sweep;
   std::optional<std::string> pool_bytes;
   std::size_t pools = 1;
@@ -29,7 +29,7 @@ struct BudgetOptions {
 using NamedDemands = std::vector<std::pair<std::string, runtime::NicDemand>>;
 
 NamedDemands demands_of_job(const BudgetOptions& options) {
-  const Job job(options.shape, options.choice);
+  const tuner::Job job = job_for(options.shape, options.choice);
   const Topology& topology = job.topology();
   if (topology.nodes() < 2) throw BadInput("a job on one node uses no NIC: give --nodes");
   int fullest = 0;
@@ -101,7 +101,7 @@ Action declare_budget(CLI::App& app) {
   app.add_option("COLL", options->collectives, "The collectives that the job runs")
       ->capture_default_str();
   options->shape.add_to(app);
-  options->choice.add_to(app);
+  add_choice_options(app, options->choice);
   options->sweep.add_to(app);
   const std::vector<CLI::Option*> of_a_job =
       app.get_options([&](const CLI::Option* option) { return option != app.get_help_ptr(); });

@@ -12,14 +12,14 @@ struct CallOptions {
   Collective collective{};
   Bytes bytes;
   ShapeOptions shape;
-  ChoiceOptions choice;
+  tuner::JobOptions choice;
   Format format = Format::table;
 
   /// The object must stay in place until the flags are parsed.
   void add_to(CLI::App& app) {
     add_collective_argument(app, collective);
     shape.add_to(app);
-    choice.add_to(app);
+    add_choice_options(app, choice);
     add_bytes_option(app, bytes);
     add_format_option(app, format);
   }

@@ -34,16 +34,8 @@ void print_explanation_json(const tuner::Explanation& told) {
 }
 
 Exit explain(const CallOptions& options) {
-  const Job job(options.shape, options.choice);
-  const Topology& topology = job.topology();
-  const Call call =
-      options.choice.call(options.collective, options.bytes, topology.ranks(), Rank{0});
-  tuner::Explanation told = job.selector().explain(call, Rank{0});
-  if (call.collective == Collective::alltoallv) {
-    told.reasons.emplace_back(
-        "each message has a choice of its own: this one, and its times, are for rank 0's largest "
-        "message alone, and `lockstep sim` times the whole call");
-  }
+  const tuner::Job job = job_for(options.shape, options.choice);
+  const tuner::Explanation told = job.explain(options.collective, options.bytes);
   if (options.format == Format::json) {
     print_explanation_json(told);
     return Exit::fine;
@@ -56,7 +48,7 @@ Exit explain(const CallOptions& options) {
                                       {"predicted_us", "predicted_us", 12},
                                       {"limit", ""},
                                       {"verdict", "verdict", 1}});
-  printer.remark(call_title(topology, call));
+  printer.remark(call_title(job.topology(), job.call(options.collective, options.bytes)));
   printer.remark(fmt::format("choice: {} ({}), {} ({}), channels {} ({})",
                              tuner::algorithm_list(tuner::ChoiceSet::of(told.choice).algorithms),
                              told.algorithm_by, told.choice.protocol, told.protocol_by,

@@ -42,11 +42,8 @@ void print_moves(const Plan& plan, Format format) {
 }
 
 Exit print_plan(const PlanOptions& options) {
-  const Job job(options.shape, options.choice);
+  const tuner::Job job = job_for(options.shape, options.choice);
   const Topology& topology = job.topology();
-  if (options.rank < 0 || options.rank >= topology.ranks()) {
-    throw BadInput("--rank {}: the job has ranks 0 to {}", options.rank, topology.ranks() - 1);
-  }
   const Rank rank{options.rank};
   const auto [call, choice] = job.select(options.collective, options.bytes, rank);
   const Plan result = plan(topology, call, choice, rank);

@@ -13,7 +13,7 @@ inline void add_uneven_flag(CLI::App& app, bool& uneven) {
 }
 
 /// Throws BadInput for flags that would have no effect on the pattern.
-inline void check_put_flags(Collective pattern, const ChoiceOptions& choice, bool uneven) {
+inline void check_put_flags(Collective pattern, const tuner::JobOptions& choice, bool uneven) {
   if (pattern != Collective::putsignal) {
     if (uneven) throw BadInput("--uneven is for putsignal, not {}", pattern);
   } else if (!(choice.algorithms.empty() ||

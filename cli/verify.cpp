@@ -1,8 +1,6 @@
 // lockstep verify: prove the plans of all ranks for one call.
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
-#include "model/algorithms/planner.hpp"
-#include "model/verify/verifier.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -12,20 +10,12 @@ struct VerifyOptions : CallOptions {
 };
 
 Exit prove(const VerifyOptions& options) {
-  const Job job(options.shape, options.choice);
+  const tuner::Job job = job_for(options.shape, options.choice);
   const Topology& topology = job.topology();
-  std::vector<std::vector<Call>> groups;
-  std::vector<Plan> plans;
-  for (int rank = 0; rank < topology.ranks(); ++rank) {
-    auto [call, choice] = job.select(options.collective, options.bytes, Rank{rank});
-    plans.push_back(plan(topology, call, choice, Rank{rank}));
-    groups.push_back({std::move(call)});
-    if (rank == 0) require_provable(topology, plans[0]);
-  }
-  const Proof proof =
-      verify(topology, groups, plans, options.exact ? Depth::every_step : Depth::shapes);
-
-  const auto [call, choice] = job.select(options.collective, options.bytes);
+  const Proof proof = job.prove(options.collective, options.bytes,
+                                options.exact ? Depth::every_step : Depth::shapes);
+  const Call call = job.call(options.collective, options.bytes);
+  const Choice choice = job.choice(options.collective, options.bytes);
   RowPrinter printer(options.format, {{"collective", "collective", 13},
                                       {"bytes", "size", 12},
                                       {"ranks", "ranks", 6},
@@ -42,8 +32,8 @@ Exit prove(const VerifyOptions& options) {
   printer.print({name(call.collective), cell(nominal_bytes(call, topology.ranks()).count),
                  cell(topology.ranks()), cell(topology.nodes()), name(choice.algorithm),
                  choice.variant == Variant::none ? Cell{} : name(choice.variant),
-                 name(choice.protocol), cell(channels_used(topology, call, choice)),
-                 cell(proof.fifos), cell(proof.steps), "proved"});
+                 name(choice.protocol), cell(choice.channels), cell(proof.fifos), cell(proof.steps),
+                 "proved"});
   return Exit::fine;
 }
 

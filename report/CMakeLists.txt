@@ -1,1 +1,3 @@
-lockstep_library(report PUBLIC lockstep_tuner)
+find_package(nlohmann_json REQUIRED)
+
+lockstep_library(report PUBLIC lockstep_tuner PRIVATE nlohmann_json::nlohmann_json)

@@ -46,12 +46,6 @@ std::string label_at(double x, double y, std::string_view anchor, std::string_vi
                      escaped(text));
 }
 
-std::string short_size(double bytes) {
-  std::string_view units = " KMGTPE";
-  for (; bytes >= 1024 && units.size() > 1; units.remove_prefix(1)) bytes /= 1024;
-  return fmt::format("{:.4g}{}", bytes, units[0] == ' ' ? "" : units.substr(0, 1));
-}
-
 const std::string_view kReportStyle = R"(
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #191d24; --soft: #5d6675;
   --rule: #e3e6eb; --accent: #2563c9; --alert: #b4530a; }

@@ -22,9 +22,6 @@ std::string drawing(double width, double height, std::string_view label, std::st
 /// `anchor` is "start", "middle" or "end".
 std::string label_at(double x, double y, std::string_view anchor, std::string_view text);
 
-/// "64K", "1.5M": short enough for an axis.
-std::string short_size(double bytes);
-
 extern const std::string_view kReportStyle;
 /// The style has the classes c0, c1... for this many colours, and `plain` for grey.
 inline constexpr int kReportColours = 12;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/sim/fault.hpp"
-#include "backend/sim/trace.hpp"
+#include "base/trace.hpp"
 #include "model/plan/call.hpp"
 #include "model/plan/plan.hpp"
 

@@ -2,15 +2,14 @@
 // peak memory is its own, and does all that `lockstep sim` does: selection, planning and
 // simulation. Times are processor time.
 #include <benchmark/benchmark.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "backend/sim/simulator.hpp"
+#include "base/process.hpp"
 #include "benchmarks/sim/bare_ring.hpp"
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
+#include "runtime/bootstrap/packet.hpp"
 #include "tuner/select/select.hpp"
 
 namespace lockstep::benchmarks {
@@ -27,23 +26,17 @@ struct Figures {
 };
 
 Figures in_own_process(const std::function<Figures()>& work) {
-  void* shared =
-      mmap(nullptr, sizeof(Figures), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  const pid_t child = fork();
-  if (child == 0) {
-    *static_cast<Figures*>(shared) = work();
-    _exit(0);
-  }
-  int status = 0;
-  rusage usage{};
-  if (wait4(child, &status, 0, &usage) != child || status != 0) throw Failure("a case failed");
-  Figures figures = *static_cast<Figures*>(shared);
-  munmap(shared, sizeof(Figures));
-  for (const timeval time : {usage.ru_utime, usage.ru_stime}) {
-    figures.seconds += static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
-  }
-  figures.peak_mib = static_cast<double>(usage.ru_maxrss) / 1024;
-  return figures;
+  const ChildProcess child("a case", [&](const ChildProcess::Send& send) {
+    Figures figures = work();
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    for (const timeval time : {usage.ru_utime, usage.ru_stime}) {
+      figures.seconds += static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
+    }
+    figures.peak_mib = static_cast<double>(usage.ru_maxrss) / 1024;
+    send(runtime::pack(figures));
+  });
+  return runtime::unpack<Figures>(child.receive().value());
 }
 
 const Figures& bare() {

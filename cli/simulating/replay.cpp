@@ -1,11 +1,12 @@
 #include <memory>
 
-#include "base/files.hpp"
 #include "base/plural.hpp"
-#include "base/tokens.hpp"
+#include "base/progress.hpp"
+#include "cli/command.hpp"
 #include "cli/dataset_output.hpp"
-#include "cli/simulating/progress.hpp"
 #include "cli/simulating/sim_options.hpp"
+#include "model/workload/load.hpp"
+#include "sweep/simulated_call.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -13,27 +14,6 @@ namespace {
 struct ReplayFlags : SimOptions {
   std::string workload;
 };
-
-/// Text that is pasted from a web page or a chat has non-breaking spaces.
-std::string with_plain_spaces(std::string text) {
-  constexpr std::string_view kNonBreaking = "\u00a0";
-  if (!mentions(text, kNonBreaking)) return text;
-  std::size_t kept = 0;
-  for (std::string_view rest = text; !rest.empty();) {
-    const bool found = rest.starts_with(kNonBreaking);
-    text[kept++] = found ? ' ' : rest.front();
-    rest.remove_prefix(found ? kNonBreaking.size() : 1);
-  }
-  text.resize(kept);
-  return text;
-}
-
-Workload load_workload(const std::string& path, const Topology& topology) {
-  const std::string text = with_plain_spaces(read_file(path, kMaxWorkloadFile));
-  if (!is_nccl_log(text)) return parse_workload(text, path);
-  return workload_from_log(text, path, topology.ranks(),
-                           static_cast<int>(topology.members(0).size()));
-}
 
 const std::vector<Column> kReplayColumns{{"line", "line", 5},
                                          {"operation", "operation", 13},
@@ -96,30 +76,21 @@ void save_replay_report(const ReplayFlags& flags, const std::string& job, const 
   report.save(flags.report);
 }
 
-Exit run_replay(const ReplayFlags& flags) {
-  const tuner::Settings settings = flags.choice.settings();
-  const Topology topology = flags.topology(flags.shape, settings);
-  const Workload workload = load_workload(flags.workload, topology);
+void run_replay(const ReplayFlags& flags) {
+  const tuner::Job whole{flags.topology(flags.shape), settings_for(flags.choice), flags.choice};
+  const Topology& topology = whole.topology();
+  const Workload workload =
+      load_workload(flags.workload, topology.ranks(), static_cast<int>(topology.members(0).size()));
   warn(workload.notes);
 
   Progress progress;
-  sim::Trace trace;
+  Trace trace;
   sim::Options options = flags.simulation();
   if (!flags.trace.empty()) options.trace = &trace;
   options.progress = [&](std::string_view stage, double fraction) {
     progress.show(stage, fraction);
   };
-  std::optional<tuner::Selector> selector;
-  const auto planner = [&](const Topology& communicator, const Operation& operation) {
-    ChoiceOptions choice = flags.choice;
-    choice.type = operation.type;
-    choice.root = index(operation.root);
-    return plan_selected(
-        selector.emplace(communicator, settings), [&communicator, &operation, choice](Rank rank) {
-          return choice.call(*operation.collective, operation.bytes, communicator.ranks(), rank);
-        });
-  };
-  const sim::Replay replay = sim::replay(topology, workload, planner, options);
+  const sim::Replay replay = sweep::replay(whole, workload, options);
   progress.clear();
 
   const std::string job =
@@ -136,7 +107,6 @@ Exit run_replay(const ReplayFlags& flags) {
   printer.remark(traffic_summary(replay.links));
   if (!flags.trace.empty()) save_trace(flags.trace, trace);
   if (!flags.report.empty()) save_replay_report(flags, job, workload, replay);
-  return Exit::fine;
 }
 
 Action declare_replay(CLI::App& app) {
@@ -147,7 +117,10 @@ Action declare_replay(CLI::App& app) {
   flags->add_to(app);
   for (const char* stated_by_workload : {"--dtype", "--root"})
     app.remove_option(app.get_option(stated_by_workload));
-  return [flags] { return run_interruptibly([&] { return run_replay(*flags); }); };
+  return [flags] {
+    run_interruptibly([&] { run_replay(*flags); });
+    return Exit::fine;
+  };
 }
 
 const Command kReplay("replay",

@@ -2,11 +2,11 @@
 #include <memory>
 #include <utility>
 
+#include "base/progress.hpp"
+#include "cli/command.hpp"
 #include "cli/put_options.hpp"
-#include "cli/simulating/farm.hpp"
-#include "cli/simulating/progress.hpp"
-#include "cli/simulating/sim_puts.hpp"
 #include "cli/simulating/sim_rows.hpp"
+#include "sweep/farm.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -24,74 +24,60 @@ struct SimFlags : SimOptions {
   bool uneven = false;
 };
 
-std::vector<Topology> topologies_of(const SimFlags& flags, const tuner::Settings& settings) {
+/// One for each machine and node count. A deque, since a job cannot be moved.
+std::deque<tuner::Job> jobs_of(const SimFlags& flags, const tuner::Settings& settings) {
   if (flags.machines.size() * flags.node_counts.size() > kMaxShapes) {
     throw BadInput("a sweep takes at most {} pairs of a machine and a node count", kMaxShapes);
   }
-  std::vector<Topology> topologies;
+  std::deque<tuner::Job> jobs;
   ShapeOptions shape = flags.shape;
   for (const std::string& machine :
        flags.machines.empty() ? std::vector<std::string>(1) : flags.machines) {
     for (const int nodes : flags.node_counts) {
       shape.machine = machine;
       shape.nodes = nodes;
-      topologies.push_back(flags.topology(shape, settings));
+      jobs.emplace_back(flags.topology(shape), settings, flags.choice);
     }
   }
-  return topologies;
+  return jobs;
 }
 
-SimRow simulate_row(const SimFlags& flags, const tuner::Selector& selector, Bytes size,
-                    const sim::Options& options) {
-  if (flags.collective == Collective::putsignal) {
-    return simulate_puts(selector, size, flags.choice.type, flags.uneven, options);
-  }
-  const Topology& topology = selector.topology();
-  const auto call_of = [&](Rank rank) {
-    return flags.choice.call(flags.collective, size, topology.ranks(), rank);
-  };
-  const sim::Planned planned = plan_selected(selector, call_of);
-  const sim::Result result = sim::simulate(topology, planned.plan_of, options);
-  const Bytes nominal = is_point_to_point(flags.collective)
-                            ? size
-                            : nominal_bytes(call_of(Rank{0}), topology.ranks());
-  return {nominal, planned.choice, result.time, result.method, result.links};
-}
-
-Exit run_sim(const SimFlags& flags) {
+void run_sim(const SimFlags& flags) {
   check_put_flags(flags.collective, flags.choice, flags.uneven);
-  const tuner::Settings settings = flags.choice.settings();
+  const tuner::Settings settings = settings_for(flags.choice);
   const std::vector<Bytes> sizes = flags.sweep.sizes();
-  const std::vector<Topology> topologies = topologies_of(flags, settings);
-  std::deque<tuner::Selector> selectors;
-  for (const Topology& topology : topologies) selectors.emplace_back(topology, settings);
+  const std::deque<tuner::Job> jobs = jobs_of(flags, settings);
   const sim::Options common = flags.simulation();
-  const std::size_t rows = topologies.size() * sizes.size();
+  const std::size_t rows = jobs.size() * sizes.size();
   if (!flags.trace.empty() && rows > 1)
     throw BadInput("--trace takes one shape and one size: give --bytes");
 
   std::optional<SimPrinter> printer;
-  if (Farm::leads()) printer.emplace(flags, flags.collective, flags.measured);
+  if (sweep::Farm::leads()) printer.emplace(flags, flags.collective, flags.measured);
   Progress progress;
   const auto show = [&](std::size_t row, std::string_view stage, double fraction) {
     progress.show(fmt::format("row {} of {}: {}", row + 1, rows, stage), fraction);
   };
-  const auto work = [&](std::size_t row, bool alone) {
+  const auto work = [&](std::size_t row, bool in_leader) {
     sim::Options options = common;
-    sim::Trace trace;
+    Trace trace;
     if (!flags.trace.empty()) options.trace = &trace;
     options.progress = [&](std::string_view stage, double fraction) {
-      alone ? show(row, stage, fraction) : stop_if_interrupted();
+      in_leader ? show(row, stage, fraction) : stop_if_interrupted();
     };
-    const SimRow result =
-        simulate_row(flags, selectors[row / sizes.size()], sizes[row % sizes.size()], options);
+    const tuner::Job& job = jobs[row / sizes.size()];
+    const Bytes size = sizes[row % sizes.size()];
+    const sweep::SimulatedCall result =
+        flags.collective == Collective::putsignal
+            ? sweep::simulate_puts(job, size, flags.uneven, options)
+            : sweep::simulate_call(job, flags.collective, size, options);
     if (!flags.trace.empty()) save_trace(flags.trace, trace);
     return result.packed();
   };
   bool told_of_rounding = false;
   const auto take = [&](std::size_t row, const std::string& result) {
     progress.clear();
-    const SimRow done = SimRow::unpacked(result);
+    const auto done = sweep::SimulatedCall::unpacked(result);
     const Bytes asked = sizes[row % sizes.size()];
     if (done.bytes == 0_B && asked > 0_B && !std::exchange(told_of_rounding, true)) {
       fmt::print(stderr,
@@ -99,14 +85,13 @@ Exit run_sim(const SimFlags& flags) {
                  "empty call\n",
                  readable(asked), flags.choice.type);
     }
-    printer->print(topologies[row / sizes.size()], done, (row + 1) % sizes.size() == 0);
+    printer->print(jobs[row / sizes.size()].topology(), done, (row + 1) % sizes.size() == 0);
   };
   const auto waiting = [&](std::size_t row) {
     show(row, "sweep", static_cast<double>(row) / static_cast<double>(rows));
   };
-  Farm{rows, flags.jobs, work, take, waiting}.run(settings);
+  sweep::Farm{rows, flags.jobs, work, take, waiting}.run(settings);
   if (printer) printer->finish();
-  return Exit::fine;
 }
 
 /// Replaces one of the shape's flags by one that takes a list.
@@ -133,7 +118,10 @@ Action declare_sim(CLI::App& app) {
   app.add_option("--measured", flags->measured, "A dataset or log to print beside the predictions")
       ->allow_extra_args(false)
       ->type_name("DATA");
-  return [flags] { return run_interruptibly([&] { return run_sim(*flags); }); };
+  return [flags] {
+    run_interruptibly([&] { run_sim(*flags); });
+    return Exit::fine;
+  };
 }
 
 const Command kSim("sim", "Simulate a collective on a cluster",

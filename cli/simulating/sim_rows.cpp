@@ -4,7 +4,6 @@
 #include <map>
 
 #include "model/machine/range_text.hpp"
-#include "runtime/bootstrap/packet.hpp"
 #include "tuner/data/import.hpp"
 #include "tuner/data/statistics.hpp"
 
@@ -39,25 +38,6 @@ std::optional<tuner::Dataset> load_measured(std::span<const std::string> paths) 
 
 }  // namespace
 
-std::string SimRow::packed() const {
-  std::string packet = runtime::pack(bytes, choice, time, method, without_waves, links.size());
-  for (const auto& [kind, traffic, count, mean, peak, busiest] : links) {
-    packet += runtime::pack(kind, traffic, count, mean, peak, busiest);
-  }
-  return packet;
-}
-
-SimRow SimRow::unpacked(std::string_view packet) {
-  runtime::Unpacker in(packet);
-  SimRow row{in.take<Bytes>(), in.take<Choice>(), in.take<Time>(), in.take<sim::Method>()};
-  row.without_waves = in.take<Time>();
-  for (auto left = in.take<std::size_t>(); left > 0; --left) {
-    row.links.push_back({in.take<ResourceKind>(), in.take<Bytes>(), in.take<int>(),
-                         in.take<double>(), in.take<double>(), in.take<std::string>()});
-  }
-  return row;
-}
-
 SimPrinter::SimPrinter(const SimOptions& options, Collective collective,
                        std::span<const std::string> measured)
     : options_(options),
@@ -85,7 +65,7 @@ std::optional<tuner::Measurement> SimPrinter::measurement_for(const tuner::Measu
                             .nodes = row.nodes};
 }
 
-void SimPrinter::print(const Topology& topology, const SimRow& row, bool ends_shape) {
+void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row, bool ends_shape) {
   const Machine& machine = topology.machine();
   tuner::Measurement predicted{.collective = collective_,
                                .bytes = row.bytes,
@@ -123,7 +103,7 @@ void SimPrinter::print(const Topology& topology, const SimRow& row, bool ends_sh
   if (ends_shape) conclude_shape(topology, row);
 }
 
-void SimPrinter::conclude_shape(const Topology& topology, const SimRow& last) {
+void SimPrinter::conclude_shape(const Topology& topology, const sweep::SimulatedCall& last) {
   const Machine& machine = topology.machine();
   const std::string where =
       fmt::format("{} at {}", tuner::job_name(rows_.back()), readable(last.bytes));

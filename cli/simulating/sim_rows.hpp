@@ -5,21 +5,9 @@
 
 #include "cli/dataset_output.hpp"
 #include "cli/simulating/sim_options.hpp"
+#include "sweep/simulated_call.hpp"
 
 namespace lockstep::cli {
-
-/// One size on one shape.
-struct SimRow {
-  Bytes bytes;
-  Choice choice;
-  Time time;
-  sim::Method method;
-  std::vector<sim::LinkUse> links;
-  Time without_waves{};  ///< for putsignal
-
-  std::string packed() const;
-  static SimRow unpacked(std::string_view packet);
-};
 
 class SimPrinter {
  public:
@@ -28,13 +16,13 @@ class SimPrinter {
              std::span<const std::string> measured);
 
   /// `ends_shape` says that no more sizes follow on this topology.
-  void print(const Topology& topology, const SimRow& row, bool ends_shape);
+  void print(const Topology& topology, const sweep::SimulatedCall& row, bool ends_shape);
   /// Writes the report, if the flags ask for one.
   void finish() const;
 
  private:
   std::optional<tuner::Measurement> measurement_for(const tuner::Measurement& row) const;
-  void conclude_shape(const Topology& topology, const SimRow& last);
+  void conclude_shape(const Topology& topology, const sweep::SimulatedCall& last);
 
   const SimOptions& options_;
   Collective collective_;

@@ -144,7 +144,14 @@ Choice Selector::select(Call& call, Rank rank) const {
 
 Explanation Selector::explain(const Call& call, Rank rank) const {
   const Request request = principal_request(call, rank);
-  return decide_with_reasons(topology_, settings_, request.call, situation_of(request));
+  Explanation told = decide_with_reasons(topology_, settings_, request.call, situation_of(request));
+  if (call.collective == Collective::alltoallv) {
+    told.reasons.push_back(fmt::format(
+        "each message has a choice of its own: this one, and its times, are for rank {}'s largest "
+        "message alone, and `lockstep sim` times the whole call",
+        rank));
+  }
+  return told;
 }
 
 }  // namespace lockstep::tuner

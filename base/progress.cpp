@@ -1,4 +1,4 @@
-#include "cli/simulating/progress.hpp"
+#include "base/progress.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
-namespace lockstep::cli {
+namespace lockstep {
 namespace {
 
 struct Interrupted {};
@@ -41,19 +42,19 @@ void stop_if_interrupted() {
   if (interrupted != 0) throw Interrupted{};
 }
 
-Exit run_interruptibly(const Action& action) {
+void run_interruptibly(const std::function<void()>& action) {
   struct sigaction once{};
   once.sa_handler = [](int) { interrupted = 1; };
   once.sa_flags = SA_RESETHAND | SA_RESTART;
   sigaction(SIGINT, &once, nullptr);
   try {
-    return action();
+    action();
   } catch (const Interrupted&) {
     std::fflush(stdout);
     std::fputs("lockstep: interrupted\n", stderr);
     std::raise(SIGINT);
-    return Exit::finding;
+    std::_Exit(1);  // if the signal is blocked
   }
 }
 
-}  // namespace lockstep::cli
+}  // namespace lockstep

@@ -6,24 +6,28 @@
 #include "api/client/library.hpp"
 #include "backend/check/trial.hpp"
 #include "backend/device.hpp"
-#include "cli/choice_options.hpp"
 #include "runtime/bootstrap/mesh.hpp"
+#include "tuner/select/job.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::bench {
 
 using client::Library;
 using MakeCall = std::function<void()>;
 
 /// What runs the calls, and how.
 struct Setup {
-  ChoiceOptions choice;
-  tuner::Settings settings;
-  std::string library;  ///< empty for Lockstep itself
+  tuner::JobOptions options;
+  tuner::Settings settings;  ///< with the options applied
+  std::string library;       ///< empty for Lockstep itself
   bool graph = false;
   bool host_time = false;  ///< the clock stops when the calls have been made
+
+  /// Changes the options and the settings to allow only that algorithm and protocol.
+  void force(Choice choice, std::optional<int> channels);
 };
 
-/// Every function but the accessors is collective over the mesh, which is only for control.
+/// Every function but the accessors is collective over the mesh, which carries control messages
+/// only.
 class Participant {
  public:
   /// `local_rank` picks the GPU.
@@ -33,7 +37,7 @@ class Participant {
   /// Aborts a communicator that is still open.
   ~Participant();
 
-  /// Opens the communicator, with room for a trial's image of up to `image_bytes`.
+  /// Opens the communicator, and allocates `image_bytes` for a trial's buffers: its image.
   void open(Bytes image_bytes);
   void close();
 
@@ -80,4 +84,4 @@ class Participant {
   ncclWindow_t window_ = nullptr;
 };
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

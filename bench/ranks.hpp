@@ -1,46 +1,43 @@
-// Where a benchmark's ranks run: as threads of this process, or as a launcher's processes.
+// Where the ranks of a benchmark or a conformance run are: threads of this process, or the
+// processes that mpirun, srun or torchrun started.
 #pragma once
 
-#include "cli/bench/measure.hpp"
-#include "runtime/bootstrap/launcher.hpp"
+#include <functional>
 
-namespace lockstep::cli {
+#include "runtime/bootstrap/launcher.hpp"
+#include "tuner/settings/settings.hpp"
+
+namespace lockstep::bench {
 
 inline constexpr int kMaxThreadRanks = 256;
 
-/// --backend and --ranks.
 struct RankOptions {
   std::optional<tuner::BackendKind> backend;
   std::optional<int> count;
-
-  /// The object must stay in place until the flags are parsed.
-  void add_to(CLI::App& app);
 };
 
 class Ranks {
  public:
   /// Without a launcher or a count, there is one rank for each GPU, or two on the CPU.
-  /// It sets LOCKSTEP_BACKEND, which also reaches a Lockstep that --library names, so read the
-  /// settings afterwards.
+  /// It sets LOCKSTEP_BACKEND, which also reaches a Lockstep that is loaded as another library, so
+  /// read the settings afterwards.
   explicit Ranks(const RankOptions& options);
 
   /// Whether this process has rank 0, which alone prints.
   bool leads() const { return !launch_ || launch_->rank == Rank{0}; }
+  /// Whether `rank` is the first of this process's ranks.
+  bool first_here(Rank rank) const { return launch_ || rank == Rank{0}; }
 
   /// Runs `body` for each rank of this process, with a mesh of all ranks and the local rank.
   void each(const tuner::Settings& settings,
             const std::function<void(runtime::Mesh&, int)>& body) const;
-
-  /// `sink` runs once in this process for each size.
-  void run(const Sweep& sweep, const TimingSink& sink);
+  /// Call it between two uses of each(), so that a launcher's processes meet anew.
+  void next_round() { ++round_; }
 
  private:
-  void run_here(const Sweep& sweep, const TimingSink& sink) const;
-  void run_in_child(const Sweep& sweep, const TimingSink& sink) const;
-
   std::optional<int> count_;
   std::optional<runtime::LauncherInfo> launch_;
   int round_ = 0;
 };
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

@@ -1,9 +1,9 @@
 // One rank's part in timing and checking a sweep of sizes.
 #pragma once
 
-#include "cli/bench/participant.hpp"
+#include "bench/participant.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::bench {
 
 struct Sweep : Setup {
   Collective collective{};
@@ -27,8 +27,8 @@ struct Timing {
 
 using TimingSink = std::function<void(const Timing&)>;
 
-/// Collective over `mesh`, which is only for control. `local_rank` picks the GPU.
-void measure(const Sweep& sweep, const Library& library, runtime::Mesh& mesh, int local_rank,
-             const TimingSink& sink);
+/// Collective over `mesh`, which carries control messages only. `local_rank` picks the GPU.
+void time_sweep(const Sweep& sweep, const Library& library, runtime::Mesh& mesh, int local_rank,
+                const TimingSink& sink);
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

@@ -5,7 +5,7 @@
 #include "backend/check/trial.hpp"
 #include "runtime/bootstrap/mesh.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::bench {
 
 /// One rank's group, ready to be made any number of times.
 class PutExchange {
@@ -37,4 +37,4 @@ class PutExchange {
   std::vector<ncclWaitSignalDesc_t> waits_;
 };
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

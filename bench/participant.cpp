@@ -1,14 +1,15 @@
-#include "cli/bench/participant.hpp"
+#include "bench/participant.hpp"
 
 #include <unistd.h>
 
 #include "backend/hip/gpu_device.hpp"
 #include "base/hash.hpp"
+#include "base/size_text.hpp"
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
 #include "runtime/abi/handle.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::bench {
 namespace {
 
 std::shared_ptr<backend::Device> device_for(const tuner::Settings& settings, int local_rank) {
@@ -20,6 +21,12 @@ std::shared_ptr<backend::Device> device_for(const tuner::Settings& settings, int
 }
 
 }  // namespace
+
+void Setup::force(Choice choice, std::optional<int> channels) {
+  options = options.forcing(choice);
+  options.channels = channels;
+  settings = options.applied_to(std::move(settings));
+}
 
 Participant::Participant(const Setup& setup, const Library& library, runtime::Mesh& mesh,
                          int local_rank)
@@ -46,10 +53,10 @@ void Participant::allocate_image(Bytes size) {
   const int neighbours = ranks_by_host().at(mesh_.member(mesh_.rank()).host);
   const Bytes memory = Bytes{std::uint64_t(getpagesize())} * sysconf(_SC_PHYS_PAGES);
   if (size > memory / neighbours) {
-    throw BadInput("{} ranks need {} MiB of host memory each, and there is {} MiB: lower the size",
-                   neighbours, size / 1_MiB, memory / 1_MiB);
+    throw BadInput("{} ranks need {} of host memory each, and there is {}: lower the size",
+                   neighbours, approximate_size(size), approximate_size(memory));
   }
-  if (!setup_.choice.registered) {
+  if (!setup_.options.registered) {
     image_ = device_->allocate(size, backend::MemoryKind::device);
     return;
   }
@@ -76,7 +83,7 @@ void Participant::open(Bytes image_bytes) {
     library_.check(
         library_.init_rank(&comm_, mesh_.ranks(), from_first_rank(id), index(mesh_.rank())));
   }
-  if (!setup_.choice.registered) return;
+  if (!setup_.options.registered) return;
   library_.check(library_.register_window(comm_, image_.device, image_.size.count, &window_,
                                           NCCL_WIN_COLL_SYMMETRIC));
 }
@@ -102,7 +109,7 @@ client::LibraryCall Participant::call_of(const check::Trial& trial) const {
 
 Choice Participant::choice_of(Call call) const {
   const auto communicator = runtime::communicator_of(comm_);
-  call.registered = setup_.choice.registered && runtime::can_use_windows(call.collective);
+  call.registered = setup_.options.registered && runtime::can_use_windows(call.collective);
   Choice choice = communicator->selector().select(call, mesh_.rank());
   choice.channels = channels_used(communicator->topology(), call, choice);
   return choice;
@@ -140,4 +147,4 @@ check::TrialResult Participant::checked(const MakeCall& make_call, const check::
   return trial.check(image);
 }
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

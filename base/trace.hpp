@@ -1,4 +1,4 @@
-// A timeline of a simulation, for a viewer such as Perfetto.
+// A timeline of what ran where and when, for a viewer such as Perfetto.
 #pragma once
 
 #include <string>
@@ -6,7 +6,7 @@
 
 #include "base/time.hpp"
 
-namespace lockstep::sim {
+namespace lockstep {
 
 struct Trace {
   static constexpr std::size_t kMaxSpans = 100'000;
@@ -25,4 +25,4 @@ struct Trace {
   bool full() const { return spans.size() >= kMaxSpans; }
 };
 
-}  // namespace lockstep::sim
+}  // namespace lockstep

@@ -1,19 +1,19 @@
-#include "cli/bench/measure.hpp"
+#include "bench/timing.hpp"
 
-#include "cli/bench/puts.hpp"
+#include "bench/puts.hpp"
 #include "model/algorithms/one_sided.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::bench {
 namespace {
 
-struct RankResult {
+struct RankTiming {
   Time time{};
   std::uint64_t wrong = 0;
 };
 
-class Bench {
+class SweepTimer {
  public:
-  Bench(const Sweep& sweep, const Library& library, runtime::Mesh& mesh, int local_rank)
+  SweepTimer(const Sweep& sweep, const Library& library, runtime::Mesh& mesh, int local_rank)
       : sweep_(sweep), library_(library), mesh_(mesh), self_(sweep, library, mesh, local_rank) {}
 
   void run(const TimingSink& sink) {
@@ -29,9 +29,9 @@ class Bench {
 
   check::Trial trial_of(Bytes size) const {
     const Call call =
-        puts() ? one_sided::exchange_call(size, sweep_.choice.type, mesh_.ranks(), mesh_.rank(),
+        puts() ? one_sided::exchange_call(size, sweep_.options.type, mesh_.ranks(), mesh_.rank(),
                                           sweep_.uneven)
-               : sweep_.choice.call(sweep_.collective, size, mesh_.ranks(), mesh_.rank());
+               : sweep_.options.call(sweep_.collective, size, mesh_.ranks(), mesh_.rank());
     return self_.trial(call, {.in_place = sweep_.in_place}, size.count);
   }
 
@@ -61,9 +61,9 @@ class Bench {
     const Time time = time_calls(make_call, iterations_for(size));
     const check::TrialResult verdict = self_.checked(make_call, trial);
     if (verdict.wrong > 0) fmt::print(stderr, "rank {}: {}\n", mesh_.rank(), verdict.first);
-    const runtime::Packet mine = runtime::pack(RankResult{time, verdict.wrong});
+    const runtime::Packet mine = runtime::pack(RankTiming{time, verdict.wrong});
     for (const runtime::Packet& packet : mesh_.all_gather("collecting times", mine)) {
-      const auto result = runtime::unpack<RankResult>(packet);
+      const auto result = runtime::unpack<RankTiming>(packet);
       timing.time = std::max(timing.time, result.time);
       timing.wrong += result.wrong;
     }
@@ -103,9 +103,9 @@ class Bench {
 
 }  // namespace
 
-void measure(const Sweep& sweep, const Library& library, runtime::Mesh& mesh, int local_rank,
-             const TimingSink& sink) {
-  Bench(sweep, library, mesh, local_rank).run(sink);
+void time_sweep(const Sweep& sweep, const Library& library, runtime::Mesh& mesh, int local_rank,
+                const TimingSink& sink) {
+  SweepTimer(sweep, library, mesh, local_rank).run(sink);
 }
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

@@ -1,12 +1,11 @@
-// What the user sees of a long simulation, and how they stop it.
+// What the user sees of long work, and how they stop it.
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string_view>
 
-#include "cli/command.hpp"
-
-namespace lockstep::cli {
+namespace lockstep {
 
 /// Draws a bar on standard error if that is a terminal, and otherwise writes a line now and then.
 class Progress {
@@ -16,7 +15,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { clear(); }
 
-  /// Also where Ctrl-C takes effect: see run_interruptibly.
+  /// It calls stop_if_interrupted() too.
   void show(std::string_view label, double fraction);
   /// Call it before printing anything else.
   void clear();
@@ -26,11 +25,12 @@ class Progress {
   bool drawn_ = false;
 };
 
-/// After Ctrl-C, unwinds to run_interruptibly.
+/// After Ctrl-C, unwinds to run_interruptibly, with an exception that is no std::exception.
 void stop_if_interrupted();
 
-/// If Ctrl-C stops `action`, what it has printed stays well formed, and the process then ends by
-/// the signal, as a shell expects. A second Ctrl-C ends it at once.
-Exit run_interruptibly(const Action& action);
+/// Makes Ctrl-C stop `action` at its next stop_if_interrupted(), so that destructors run and what
+/// it has printed stays well formed. The process then ends by the signal, as a shell expects. A
+/// second Ctrl-C ends it at once.
+void run_interruptibly(const std::function<void()>& action);
 
-}  // namespace lockstep::cli
+}  // namespace lockstep

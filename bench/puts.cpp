@@ -1,6 +1,6 @@
-#include "cli/bench/puts.hpp"
+#include "bench/puts.hpp"
 
-namespace lockstep::cli {
+namespace lockstep::bench {
 
 PutExchange::PutExchange(const client::Library& library, runtime::Mesh& mesh,
                          const check::Trial& trial, const Operands& operands)
@@ -34,4 +34,4 @@ void PutExchange::operator()() {
   library_.check(library_.group_end());
 }
 
-}  // namespace lockstep::cli
+}  // namespace lockstep::bench

@@ -1,0 +1,79 @@
+#include "sweep/simulated_call.hpp"
+
+#include <memory>
+
+#include "backend/sim/engines.hpp"
+#include "runtime/bootstrap/packet.hpp"
+
+namespace lockstep::sweep {
+
+std::string SimulatedCall::packed() const {
+  std::string packet = runtime::pack(bytes, choice, time, method, without_waves, links.size());
+  for (const auto& [kind, traffic, count, mean, peak, busiest] : links) {
+    packet += runtime::pack(kind, traffic, count, mean, peak, busiest);
+  }
+  return packet;
+}
+
+SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
+  runtime::Unpacker in(packet);
+  SimulatedCall call{in.take<Bytes>(), in.take<Choice>(), in.take<Time>(), in.take<sim::Method>()};
+  call.without_waves = in.take<Time>();
+  for (auto left = in.take<std::size_t>(); left > 0; --left) {
+    call.links.push_back({in.take<ResourceKind>(), in.take<Bytes>(), in.take<int>(),
+                          in.take<double>(), in.take<double>(), in.take<std::string>()});
+  }
+  return call;
+}
+
+SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
+                            const sim::Options& options) {
+  const Choice choice = job.choice(collective, size);
+  const auto plan_of = [&](Rank rank) { return job.plan(collective, size, rank); };
+  const sim::Result result = sim::simulate(job.topology(), plan_of, options);
+  const Bytes nominal = is_point_to_point(collective)
+                            ? size
+                            : nominal_bytes(job.call(collective, size), job.topology().ranks());
+  return {nominal, choice, result.time, result.method, result.links};
+}
+
+SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
+                            const sim::Options& options) {
+  const Topology& topology = job.topology();
+  const tuner::Settings& settings = job.selector().settings();
+  const Cluster cluster(topology.machine(), topology.nodes());
+  const auto simulate_with = [&](Bytes chunk, const sim::Options& how) {
+    const auto rounds_of = [&](Rank rank) {
+      const Call call = one_sided::exchange_call(size, job.options().type, topology.ranks(), rank,
+                                                 uneven, topology.machine().fabric.seed);
+      return one_sided::plan_rounds(topology, one_sided::exchange_operations(topology, call, rank),
+                                    rank, chunk);
+    };
+    return sim::simulate_rounds({cluster, topology, rounds_of, {}, settings.ce_batch}, how);
+  };
+  const sim::Result result = simulate_with(settings.ce_chunk, options);
+  sim::Options untraced = options;
+  untraced.trace = nullptr;
+  return {.bytes = size,
+          .choice = {Algorithm::ce},
+          .time = result.time,
+          .method = result.method,
+          .links = result.links,
+          .without_waves = uneven ? simulate_with(0_B, untraced).time : result.time};
+}
+
+sim::Replay replay(const tuner::Job& job, const Workload& workload, const sim::Options& options) {
+  const auto planner = [&](const Topology& communicator, const Operation& operation) {
+    tuner::JobOptions stated = job.options();
+    stated.type = operation.type;
+    stated.root = index(operation.root);
+    const auto part = std::make_shared<tuner::Job>(communicator, job.selector().settings(), stated);
+    return sim::Planned{part->choice(*operation.collective, operation.bytes),
+                        [part, &operation](Rank rank) {
+                          return part->plan(*operation.collective, operation.bytes, rank);
+                        }};
+  };
+  return sim::replay(job.topology(), workload, planner, options);
+}
+
+}  // namespace lockstep::sweep

@@ -1,0 +1,36 @@
+// A job's calls in simulated time: the selector's choices, played by the simulator.
+#pragma once
+
+#include "backend/sim/replay.hpp"
+#include "tuner/select/job.hpp"
+
+namespace lockstep::sweep {
+
+/// One point of a sweep: one size on one job.
+struct SimulatedCall {
+  Bytes bytes;  ///< as nccl-tests' size column, after rounding to whole elements
+  Choice choice;
+  Time time;
+  sim::Method method;
+  std::vector<sim::LinkUse> links;
+  Time without_waves{};  ///< for putsignal: the time if large puts were not cut into waves
+
+  /// For the way back from the process that simulated it.
+  std::string packed() const;
+  static SimulatedCall unpacked(std::string_view packet);
+};
+
+/// Any collective but putsignal. Throws as sim::simulate does.
+SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
+                            const sim::Options& options);
+
+/// The putsignal pattern, with the settings' chunk size and batching. Uneven shares are drawn from
+/// the fabric's seed.
+SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
+                            const sim::Options& options);
+
+/// Replays a workload. Each operation is selected for its own communicator, under the job's
+/// settings and options, with the type and the root that the workload gives it.
+sim::Replay replay(const tuner::Job& job, const Workload& workload, const sim::Options& options);
+
+}  // namespace lockstep::sweep

@@ -1,0 +1,1 @@
+lockstep_test(api_test CLI LIBRARIES lockstep_shared)

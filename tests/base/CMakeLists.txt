@@ -1,0 +1,1 @@
+lockstep_test(base_test LIBRARIES lockstep_base)

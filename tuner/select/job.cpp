@@ -1,0 +1,115 @@
+#include "tuner/select/job.hpp"
+
+#include "model/algorithms/planner.hpp"
+
+namespace lockstep::tuner {
+namespace {
+
+/// Unlike a variable's list, a flag's holds for every collective.
+Forced forced_by_flag(std::string_view flag, std::string_view list,
+                      Members (*parse_names)(std::string_view)) {
+  Forced forced{.origin = fmt::format("{} {}", flag, list), .usual = parse_names(list)};
+  for (const Collective collective : every<Collective>()) forced.named[collective] = forced.usual;
+  return forced;
+}
+
+}  // namespace
+
+void JobOptions::ask_for_algorithms(std::string list) {
+  algorithms = std::move(list);
+  registered |= find_named<Algorithm>(algorithms) == Algorithm::ce;
+}
+
+bool JobOptions::allows(Choice choice) const {
+  ChoiceSet allowed;
+  if (!algorithms.empty()) allowed.algorithms = parse_algorithms(algorithms);
+  if (!protocols.empty()) allowed.protocols = parse_protocols(protocols);
+  return allowed.contains(choice);
+}
+
+JobOptions JobOptions::forcing(Choice choice) const {
+  JobOptions forced = *this;
+  forced.algorithms =
+      choice.variant != Variant::none ? name_of(choice.variant) : name_of(choice.algorithm);
+  forced.protocols = name_of(choice.protocol);
+  return forced;
+}
+
+Settings JobOptions::read_settings() const {
+  // A variable that an option replaces is not read, so it may be malformed.
+  Variables variables = environment_variables();
+  if (!algorithms.empty()) variables.erase("NCCL_ALGO");
+  if (!protocols.empty()) variables.erase("NCCL_PROTO");
+  if (!table.empty()) {
+    variables.erase("LOCKSTEP_TABLE");
+    variables.erase("NCCL_TUNER_CONFIG_FILE");
+  }
+  Settings settings = applied_to(Settings::from(variables));
+  if (!table.empty()) settings.use_table(table);
+  return settings;
+}
+
+Settings JobOptions::applied_to(Settings settings) const {
+  if (!algorithms.empty())
+    settings.algorithms = forced_by_flag("--algo", algorithms, parse_algorithms);
+  if (!protocols.empty())
+    settings.protocols = forced_by_flag("--proto", protocols, parse_protocols);
+  settings.channels = channels;
+  return settings;
+}
+
+Call JobOptions::call(Collective collective, Bytes size, int ranks, Rank rank) const {
+  Call call = benchmark_call(collective, size, type, ranks, rank);
+  call.op = op;
+  call.root = Rank{root};
+  call.registered = registered;
+  return call;
+}
+
+Job::Job(const Topology& shape, const Settings& settings, JobOptions options)
+    : options_(std::move(options)),
+      topology_(settings.applied_to(shape)),
+      selector_(topology_, settings) {}
+
+Call Job::call(Collective collective, Bytes size, Rank rank) const {
+  if (index(rank) < 0 || index(rank) >= topology_.ranks()) {
+    throw BadInput("there is no rank {}: the job has ranks 0 to {}", rank, topology_.ranks() - 1);
+  }
+  if (size > kMaxBytes) throw BadInput("{} is more than {}", readable(size), readable(kMaxBytes));
+  return options_.call(collective, size, topology_.ranks(), rank);
+}
+
+SelectedCall Job::select(Collective collective, Bytes size, Rank rank) const {
+  SelectedCall selected{call(collective, size, rank)};
+  selected.choice = selector_.select(selected.call, rank);
+  return selected;
+}
+
+Plan Job::plan(Collective collective, Bytes size, Rank rank) const {
+  const SelectedCall selected = select(collective, size, rank);
+  return lockstep::plan(topology_, selected.call, selected.choice, rank);
+}
+
+Choice Job::choice(Collective collective, Bytes size) const {
+  SelectedCall selected = select(collective, size);
+  selected.choice.channels = channels_used(topology_, selected.call, selected.choice);
+  return selected.choice;
+}
+
+Explanation Job::explain(Collective collective, Bytes size) const {
+  return selector_.explain(call(collective, size), Rank{0});
+}
+
+Proof Job::prove(Collective collective, Bytes size, Depth depth) const {
+  std::vector<std::vector<Call>> groups;
+  std::vector<Plan> plans;
+  for (int rank = 0; rank < topology_.ranks(); ++rank) {
+    SelectedCall selected = select(collective, size, Rank{rank});
+    plans.push_back(lockstep::plan(topology_, selected.call, selected.choice, Rank{rank}));
+    groups.push_back({std::move(selected.call)});
+    if (rank == 0) require_provable(topology_, plans[0]);
+  }
+  return verify(topology_, groups, plans, depth);
+}
+
+}  // namespace lockstep::tuner

@@ -1,0 +1,74 @@
+// A job as the library would run it: its ranks, its settings and the choice for each call. The
+// program's subcommands and the C++ API both plan through it, so they cannot come to differ.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/verify/verifier.hpp"
+#include "tuner/select/select.hpp"
+
+namespace lockstep::tuner {
+
+/// What flags or an api::Job say about a job's calls. They win over the environment.
+struct JobOptions {
+  std::string algorithms;  ///< a list as the user wrote it; empty for any
+  std::string protocols;
+  std::optional<int> channels;
+  std::string table;  ///< a path; empty for the environment's table
+  DataType type = DataType::float32;
+  Operator op = Operator::sum;
+  int root = 0;
+  bool registered = false;  ///< the buffers lie in symmetric windows
+
+  /// Sets `algorithms`. Copy engines need windows, so asking for `ce` alone also sets `registered`.
+  void ask_for_algorithms(std::string list);
+
+  /// Whether the lists of algorithms and protocols allow it.
+  bool allows(Choice choice) const;
+  /// These options, with the lists naming only that choice.
+  JobOptions forcing(Choice choice) const;
+
+  /// Reads the environment and the table, and applies these options. Throws BadInput.
+  Settings read_settings() const;
+  /// Applies the lists and the channels to settings that have been read.
+  Settings applied_to(Settings settings) const;
+
+  /// The call that a benchmark of `size` bytes makes, before selection.
+  Call call(Collective collective, Bytes size, int ranks, Rank rank) const;
+};
+
+/// The arguments of plan().
+struct SelectedCall {
+  Call call;  ///< its messages have their choices
+  Choice choice;
+};
+
+/// Its functions take a collective and a size, and mean the call that JobOptions::call makes of
+/// them. They throw BadInput if what is forced cannot run that call.
+class Job {
+ public:
+  /// Applies `settings` to the machine of `shape`.
+  Job(const Topology& shape, const Settings& settings, JobOptions options);
+
+  const Topology& topology() const { return topology_; }
+  const Selector& selector() const { return selector_; }
+  const JobOptions& options() const { return options_; }
+
+  Call call(Collective collective, Bytes size, Rank rank = Rank{0}) const;
+  SelectedCall select(Collective collective, Bytes size, Rank rank = Rank{0}) const;
+  Plan plan(Collective collective, Bytes size, Rank rank) const;
+
+  /// Rank 0's choice, with the channels that its plan has.
+  Choice choice(Collective collective, Bytes size) const;
+  Explanation explain(Collective collective, Bytes size) const;
+  /// Verifies the plans of all ranks. Throws Failure if they are wrong.
+  Proof prove(Collective collective, Bytes size, Depth depth = Depth::shapes) const;
+
+ private:
+  JobOptions options_;
+  Topology topology_;
+  Selector selector_;
+};
+
+}  // namespace lockstep::tuner

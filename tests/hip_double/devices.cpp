@@ -1,13 +1,14 @@
-#include <array>
+// The GPUs that a process sees, and the bookkeeping of calls.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 #include <set>
+#include <sstream>
 #include <utility>
+#include <vector>
 
-#include "backend/cpu/cpu_device.hpp"
-#include "backend/cpu/wide_thread_blocks.hpp"
 #include "base/error.hpp"
 #include "tests/hip_double/hip_double.hpp"
 #include "tests/hip_double/state.hpp"
@@ -15,7 +16,7 @@
 namespace hip_double {
 namespace {
 
-thread_local int chosen_gpu = 0;
+thread_local int chosen_ordinal = 0;
 thread_local hipError_t last_error = hipSuccess;
 
 struct Ledger {
@@ -23,7 +24,6 @@ struct Ledger {
   std::map<std::string, int> calls;
   std::set<std::string> refused;
   std::set<std::pair<int, int>> peers;
-  std::array<std::shared_ptr<lockstep::backend::Device>, kGpus> cpus;
 };
 
 Ledger& ledger() {
@@ -31,12 +31,29 @@ Ledger& ledger() {
   return *one;
 }
 
-#ifdef STAND_IN_KERNEL_FILE
-// This build has no code objects, and the double runs none.
-[[maybe_unused]] const int stood_in = setenv("LOCKSTEP_KERNEL_FILE", STAND_IN_KERNEL_FILE, 0);
-#endif
+/// Those of `gpus` whose places the variable lists, up to the first that is not one.
+std::vector<int> narrowed(const std::vector<int>& gpus, const char* variable) {
+  const char* list = std::getenv(variable);
+  if (list == nullptr) return gpus;
+  std::vector<int> kept;
+  std::istringstream places(list);
+  for (std::size_t place = 0; places >> place && place < gpus.size(); places.ignore()) {
+    if (std::ranges::count(kept, gpus[place]) == 0) kept.push_back(gpus[place]);
+  }
+  return kept;
+}
 
-void require_gpu(int gpu) { require(gpu >= 0 && gpu < kGpus, hipErrorInvalidDevice); }
+/// By ordinal.
+const std::vector<int>& visible_gpus() {
+  static const auto* const visible = new std::vector(
+      narrowed(narrowed({0, 1, 2, 3, 4, 5, 6, 7}, "ROCR_VISIBLE_DEVICES"), "HIP_VISIBLE_DEVICES"));
+  return *visible;
+}
+
+int gpu_with(int ordinal) {
+  require(ordinal >= 0 && ordinal < std::ssize(visible_gpus()), hipErrorInvalidDevice);
+  return visible_gpus()[ordinal];
+}
 
 }  // namespace
 
@@ -66,18 +83,7 @@ hipError_t enter(const char* function, const std::function<void()>& body) {
   }
 }
 
-int current_gpu() { return chosen_gpu; }
-
-lockstep::backend::Device& cpu_behind(int gpu) {
-  const std::scoped_lock lock(ledger().mutex);
-  auto& cpu = ledger().cpus.at(gpu);
-  // Even one thread takes the GPU's path through tiles here.
-  if (!cpu) {
-    cpu = lockstep::backend::open_cpu(
-        [](const auto& launch, auto&) { lockstep::backend::run_wide(launch, {}); });
-  }
-  return *cpu;
-}
+int current_gpu() { return gpu_with(chosen_ordinal); }
 
 }  // namespace hip_double
 
@@ -94,61 +100,66 @@ hipError_t hipInit(unsigned flags) {
 
 hipError_t hipGetDeviceCount(int* count) {
   return enter(__func__, [&] {
-    const bool only_one = std::getenv("HIP_DOUBLE_ONE_GPU") != nullptr;
-    *count = only_one ? 1 : hip_double::kGpus;
+    *count = static_cast<int>(hip_double::visible_gpus().size());
+    require(*count > 0, hipErrorNoDevice);
   });
 }
 
-hipError_t hipGetDevice(int* gpu) {
-  return enter(__func__, [&] { *gpu = hip_double::chosen_gpu; });
+hipError_t hipGetDevice(int* ordinal) {
+  return enter(__func__, [&] { *ordinal = hip_double::chosen_ordinal; });
 }
 
-hipError_t hipSetDevice(int gpu) {
+hipError_t hipSetDevice(int ordinal) {
   return enter(__func__, [&] {
-    hip_double::require_gpu(gpu);
-    hip_double::chosen_gpu = gpu;
+    hip_double::gpu_with(ordinal);
+    hip_double::chosen_ordinal = ordinal;
   });
 }
 
-hipError_t hipDeviceGetName(char* name, int length, hipDevice_t /*gpu*/) {
+hipError_t hipDeviceGetName(char* name, int length, hipDevice_t /*ordinal*/) {
   return enter(__func__, [&] { std::snprintf(name, length, "HIP double"); });
 }
 
-hipError_t hipDeviceGetPCIBusId(char* id, int length, int gpu) {
-  return enter(__func__, [&] { std::snprintf(id, length, "0000:A%d:00.0", gpu); });
+hipError_t hipDeviceGetPCIBusId(char* id, int length, int ordinal) {
+  return enter(__func__,
+               [&] { std::snprintf(id, length, "0000:A%d:00.0", hip_double::gpu_with(ordinal)); });
 }
 
-hipError_t hipDeviceGetByPCIBusId(int* gpu, const char* id) {
+hipError_t hipDeviceGetByPCIBusId(int* ordinal, const char* id) {
   return enter(__func__, [&] {
     const std::string text = id;
     require(text.size() == 12 && std::tolower(text[5]) == 'a');
-    *gpu = text[6] - '0';
-    hip_double::require_gpu(*gpu);
+    const std::vector<int>& visible = hip_double::visible_gpus();
+    const auto found = std::ranges::find(visible, text[6] - '0');
+    require(found != visible.end());
+    *ordinal = static_cast<int>(found - visible.begin());
   });
 }
 
-hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int gpu) {
+hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int ordinal) {
   return enter(__func__, [&] {
-    hip_double::require_gpu(gpu);
+    hip_double::gpu_with(ordinal);
     switch (attribute) {
-      case hipDeviceAttributeMultiprocessorCount: *value = 304; break;
+      case hipDeviceAttributeMultiprocessorCount: *value = hip_double::arch().compute_units; break;
       case hipDeviceAttributeWarpSize: *value = 64; break;
-      case hipDeviceAttributeComputeCapabilityMajor: *value = 9; break;
-      case hipDeviceAttributeComputeCapabilityMinor: *value = 4; break;
+      case hipDeviceAttributeComputeCapabilityMajor: *value = hip_double::arch().major; break;
+      case hipDeviceAttributeComputeCapabilityMinor: *value = hip_double::arch().minor; break;
       default: require(false);
     }
   });
 }
 
-hipError_t hipDeviceCanAccessPeer(int* possible, int gpu, int peer) {
-  return enter(__func__, [&] { *possible = gpu != peer ? 1 : 0; });
+hipError_t hipDeviceCanAccessPeer(int* possible, int ordinal, int peer) {
+  return enter(__func__, [&] {
+    *possible = hip_double::gpu_with(ordinal) != hip_double::gpu_with(peer) ? 1 : 0;
+  });
 }
 
 hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags) {
   return enter(__func__, [&] {
-    require(flags == 0 && peer != hip_double::chosen_gpu);
+    require(flags == 0 && hip_double::gpu_with(peer) != hip_double::current_gpu());
     const std::scoped_lock lock(hip_double::ledger().mutex);
-    require(hip_double::ledger().peers.emplace(hip_double::chosen_gpu, peer).second,
+    require(hip_double::ledger().peers.emplace(hip_double::chosen_ordinal, peer).second,
             hipErrorPeerAccessAlreadyEnabled);
   });
 }

@@ -16,6 +16,6 @@ if(NOT LOCKSTEP_SANITIZE)
     --ranks 2 --largest 1K -o against-nccl)
   set_tests_properties(against_nccl PROPERTIES
     PASS_REGULAR_EXPRESSION "With against-nccl/00-gfx942.toml.*alltoall, registered: worst size"
-    ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:hip_double>;HIP_DOUBLE_ONE_GPU=1;NCCL_SOCKET_IFNAME==lo"
+    ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:hip_double>;HIP_VISIBLE_DEVICES=0;NCCL_SOCKET_IFNAME==lo"
     TIMEOUT 600)
 endif()

@@ -30,6 +30,7 @@ struct DeviceInfo {
 enum class MemoryKind : std::uint8_t {
   device,       ///< ordinary device memory: users' buffers, plans, endpoints
   uncached,     ///< device memory that others write while kernels run: FIFOs and signals
+  staging,      ///< likewise but not cleared: slots that are never read before they are written
   pinned,       ///< coherent host memory that kernels reach; only this process can import it
   shared_host,  ///< likewise, and other processes can: FIFOs between GPUs with no peer access
 };
@@ -60,6 +61,7 @@ struct MemoryHandle {
   Bytes size;
   Bytes offset;               ///< of the range in its allocation
   std::int32_t ordinal = -1;  ///< the GPU that holds it; -1 for host memory
+  std::int32_t refusal = 0;   ///< the driver's error, if that is why there is no route
   Route route = Route::none;  ///< for other processes; the exporter's own can always import
   std::array<std::byte, 64> key{};
 };
@@ -91,13 +93,14 @@ class Device {
   virtual bool can_access(const std::string& bus_id) = 0;
 
   // These complete before they return, wait for no stream, and are safe during a graph capture.
-  // Releasing GPU memory waits for all of the GPU's kernels, so keep that away from running ones.
+  // Releasing what they return waits for no stream either: a busy GPU gets its memory back later.
 
   /// Zeroed, and on a 4 KiB boundary. On the CPU each allocation but a pinned one holds a file
   /// descriptor, so carve small objects out of a large one.
   virtual Memory allocate(Bytes size, MemoryKind kind) = 0;
-  /// Pins the caller's memory and maps it for kernels.
-  virtual Memory register_host(std::byte* host, Bytes size) = 0;
+  /// Pins the caller's memory and maps it for kernels. A registration may outlast its Memory, and
+  /// holds `owner` until it has really ended.
+  virtual Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) = 0;
   /// For any range of device addresses. On the CPU, only what `allocate` gave has a route.
   virtual MemoryHandle export_memory(const std::byte* address, Bytes size) = 0;
   /// The exporter must still hold the memory, and keep it for as long as it is in use here.
@@ -108,6 +111,8 @@ class Device {
 
   /// A stream that does not synchronise with the null stream.
   virtual OwnedStream create_stream() = 0;
+  /// One that is not `timed` is cheaper to record. It orders this device's kernels, but does not
+  /// make their results visible to the host.
   virtual Event create_event(bool timed) = 0;
 
   // These only enqueue, and can be captured.
@@ -126,6 +131,9 @@ class Device {
   virtual void flush(Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual bool has_happened(const Event& event) = 0;
+  /// Memory that is released from now on stays in place until the event has happened. The CPU
+  /// waits for it here, and a GPU only for a moment.
+  virtual void hold_memory_until(const Event& event) = 0;
   virtual Time elapsed(const Event& start, const Event& end) = 0;
 
   /// Identifies the capture that `stream` is part of, if any.

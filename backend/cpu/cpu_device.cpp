@@ -36,7 +36,9 @@ class CpuDevice final : public Device {
   Memory allocate(Bytes size, MemoryKind kind) override {
     return kind == MemoryKind::pinned ? allocate_private(size) : allocate_shared(size);
   }
-  Memory register_host(std::byte* host, Bytes size) override { return {host, host, size}; }
+  Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) override {
+    return {host, host, size, std::move(owner)};
+  }
   MemoryHandle export_memory(const std::byte* address, Bytes size) override {
     return export_host(address, size);
   }
@@ -85,6 +87,11 @@ class CpuDevice final : public Device {
     const std::shared_ptr<HostEvent> state = host(event);
     const std::scoped_lock lock(state->mutex);
     return state->reached == state->recordings;
+  }
+  void hold_memory_until(const Event& event) override {
+    const std::shared_ptr<HostEvent> state = host(event);
+    std::unique_lock lock(state->mutex);
+    state->changed.wait(lock, [&] { return state->reached == state->recordings; });
   }
   Time elapsed(const Event& start, const Event& end) override {
     return time_of(*host(end)) - time_of(*host(start));

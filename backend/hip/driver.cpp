@@ -188,6 +188,21 @@ void Driver::copy_batch(std::span<const Copy> copies, Stream stream) const {
                 &first, told ? 1 : 0, &failed, stream);
 }
 
+bool Driver::clear_without_stream(void* address, Bytes size) const {
+  return hsa_fill_.exists() && hsa_fill_.attempt(address, 0, size / 4_B) == 0;
+}
+
+/// HSA takes an address that it does not know, such as one of managed memory, for the host's.
+bool Driver::copy_without_stream(const Copy& copy) const {
+  const auto is_known = [this](const void* address) {
+    HsaPointerInfo info;
+    return hsa_pointer_info_.attempt(address, &info, nullptr, nullptr, nullptr) == 0 &&
+           (info.type == codes::kHsaAllocated || info.type == codes::kHsaImported);
+  };
+  return hsa_copy_.exists() && (is_known(copy.to) || is_known(copy.from)) &&
+         hsa_copy_.attempt(copy.to, copy.from, copy.bytes.count) == 0;
+}
+
 std::optional<DmaBuf> Driver::export_dma_buf(const std::byte* address, Bytes size) const {
   DmaBuf buffer{};
   if (hsa_dma_buf_.exists()) {

@@ -17,8 +17,10 @@ enum class Vendor : std::uint8_t { amd, nvidia };
 
 /// Values that are the same in hip_runtime_api.h and cuda.h, except where they name one.
 namespace codes {
+inline constexpr int kInvalidHandle = 400;
 inline constexpr int kNotReady = 600;
 inline constexpr int kPeerAccessAlreadyEnabled = 704;
+inline constexpr int kCaptureIsolation = 905;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kPortableAndMapped = 1 | 2;
@@ -30,7 +32,10 @@ inline constexpr unsigned kHipFineGrained = 1;
 inline constexpr unsigned kHipUncached = 3;
 inline constexpr unsigned kHipHostCoherent = 0x40000000;
 inline constexpr unsigned kHipRegisterUncached = 0x80000000;
+inline constexpr unsigned kHipEventNoSystemFence = 0x20000000;
 inline constexpr int kHipCopyDefault = 4;
+inline constexpr std::uint32_t kHsaAllocated = 1;
+inline constexpr std::uint32_t kHsaImported = 4;
 inline constexpr int kCudaDmaBufHandle = 1;
 inline constexpr int kCudaStreamOrder = 1;
 inline constexpr std::uintptr_t kCudaArgumentBuffer = 1;
@@ -56,6 +61,12 @@ struct CopyAttributes {
   int source_order;
   std::array<int, 4> location_hints;
   unsigned flags;
+};
+
+/// The start of hsa_amd_pointer_info_t. HSA fills in as much as `size` says.
+struct HsaPointerInfo {
+  std::uint32_t size = sizeof(HsaPointerInfo);
+  std::uint32_t type = 0;
 };
 
 class Driver {
@@ -109,6 +120,12 @@ class Driver {
   void launch(void* kernel, const kernels::Launch& launch, Stream stream) const;
   void copy(const Copy& copy, Stream stream) const;
   void copy_batch(std::span<const Copy> copies, Stream stream) const;
+  // HIP's streams share a few in-order hardware queues, so work on a stream of our own can sit
+  // behind a kernel that waits for us. HSA, on which HIP is built, fills and copies through a queue
+  // that no stream uses. These have finished when they return. They return false where HSA cannot
+  // be used.
+  bool clear_without_stream(void* address, Bytes size) const;
+  bool copy_without_stream(const Copy& copy) const;
   bool has_batched_copies() const { return memcpy_batch_.exists(); }
   std::optional<DmaBuf> export_dma_buf(const std::byte* address, Bytes size) const;
 
@@ -177,6 +194,9 @@ class Driver {
   Call<void**, std::size_t, unsigned> hip_malloc_with_flags_{this, "hipExtMallocWithFlags", nullptr};
   Call<void*, const void*, std::size_t, int, Stream> hip_memcpy_{this, "hipMemcpyAsync", nullptr};
   Call<const void*, std::size_t, int*, std::uint64_t*> hsa_dma_buf_{this, "hsa_amd_portable_export_dmabuf", nullptr, optional};
+  Call<void*, std::uint32_t, std::size_t> hsa_fill_{this, "hsa_amd_memory_fill", nullptr, optional};
+  Call<void*, const void*, std::size_t> hsa_copy_{this, "hsa_memory_copy", nullptr, optional};
+  Call<const void*, HsaPointerInfo*, void*, void*, void*> hsa_pointer_info_{this, "hsa_amd_pointer_info", nullptr, optional};
   void* hip_last_error_ = find(vendor == Vendor::amd ? "hipGetLastError" : nullptr, required);
   void* error_string_ = find(vendor == Vendor::amd ? "hipGetErrorString" : "cuGetErrorString", required);
 

@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #include "backend/hip/gpu_memory.hpp"
+#include "backend/hip/gpu_streams.hpp"
+#include "backend/hip/releases.hpp"
 #include "base/embedded.hpp"
 #include "base/files.hpp"
 
@@ -54,31 +56,10 @@ std::string_view code_object_for(Gpu gpu, const std::string& arch) {
       amd ? "clang 19 or later, and that name in LOCKSTEP_AMD_ARCHS" : "nvcc on the PATH");
 }
 
-/// Drivers deal out their few hardware queues as streams are made. If streams came and went, two
-/// would in the end share one, and a copy could wait for a kernel that waits for it. So they stay.
-OwnedStream create_gpu_stream(Gpu gpu) {
-  static std::mutex mutex;
-  static auto* const spares = new std::multimap<int, Stream>;
-  const std::scoped_lock lock(mutex);
-  Stream stream = nullptr;
-  if (const auto spare = spares->extract(gpu.ordinal)) {
-    stream = spare.mapped();
-  } else {
-    const RelaxedScope scope(gpu);
-    gpu.driver.stream_create(&stream, codes::kStreamNonBlocking);
-  }
-  return {stream, [ordinal = gpu.ordinal](Stream released) {
-            const std::scoped_lock returning(mutex);
-            spares->emplace(ordinal, released);
-          }};
-}
-
 /// What all ranks on a GPU share. It is made for the first, and stays.
 struct Resident {
   /// Loading or unloading a module waits for running kernels, which may be waiting for this rank.
   void* kernel = nullptr;
-  /// Streams beyond the hardware's few queues wait for each other, so the ranks share this one.
-  OwnedStream helper_stream;
 };
 
 const Resident& resident_on(Gpu gpu, const std::string& arch) {
@@ -88,7 +69,7 @@ const Resident& resident_on(Gpu gpu, const std::string& arch) {
   if (const auto found = all->find(gpu.ordinal); found != all->end()) return found->second;
   const RelaxedScope scope(gpu);
   void* module = nullptr;
-  Resident resident{.helper_stream = create_gpu_stream(gpu)};
+  Resident resident;
   gpu.driver.module_load(&module, code_object_for(gpu, arch).data());
   // This also ends CUDA's lazy loading, which would otherwise wait until the first launch.
   gpu.driver.module_function(&resident.kernel, module, "lockstep_run");
@@ -102,7 +83,7 @@ class GpuDevice final : public Device {
         driver_(gpu.driver),
         info_(describe(gpu)),
         resident_(resident_on(gpu, info_.arch)),
-        memory_(gpu, resident_.helper_stream) {}
+        memory_(gpu) {}
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -115,8 +96,8 @@ class GpuDevice final : public Device {
   }
 
   Memory allocate(Bytes size, MemoryKind kind) override { return memory_.allocate(size, kind); }
-  Memory register_host(std::byte* host, Bytes size) override {
-    return memory_.register_host(host, size);
+  Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) override {
+    return memory_.register_host(host, size, std::move(owner));
   }
   MemoryHandle export_memory(const std::byte* address, Bytes size) override {
     return memory_.export_memory(address, size);
@@ -131,12 +112,7 @@ class GpuDevice final : public Device {
   void copy_now(const Copy& copy) override { memory_.copy_now(copy); }
 
   OwnedStream create_stream() override { return create_gpu_stream(gpu_); }
-  Event create_event(bool timed) override {
-    const RelaxedScope scope(gpu_);
-    OpaqueEvent* event = nullptr;
-    driver_.event_create(&event, timed ? 0 : codes::kEventDisableTiming);
-    return own_handle(gpu_, driver_.event_destroy, event);
-  }
+  Event create_event(bool timed) override { return create_gpu_event(gpu_, timed); }
 
   void launch(const kernels::Launch& launch, Stream stream) override {
     if (launch.threads <= 0 || launch.threads % info_.wave != 0 ||
@@ -166,21 +142,22 @@ class GpuDevice final : public Device {
     const GpuScope scope(gpu_);
     driver_.event_record(event.get(), stream);
   }
-  void wait(const Event& event, Stream stream) override {
-    const GpuScope scope(gpu_);
-    driver_.stream_wait(stream, event.get(), 0);
-  }
+  void wait(const Event& event, Stream stream) override { wait_for_gpu_event(gpu_, event, stream); }
 
   void flush(Stream /*stream*/) override {}
   void synchronize(Stream stream) override {
     const RelaxedScope scope(gpu_);
     driver_.stream_synchronize(stream);
   }
-  bool has_happened(const Event& event) override {
-    const RelaxedScope scope(gpu_);
-    const int code = driver_.event_query.attempt(event.get());
-    if (code != codes::kNotReady) driver_.event_query.check(code);
-    return code == 0;
+  bool has_happened(const Event& event) override { return gpu_event_has_happened(gpu_, event); }
+  void hold_memory_until(const Event& event) override {
+    release_in_background([gpu = gpu_, event] {
+      try {
+        await_gpu_event(gpu, event);
+      } catch (const Failure&) {
+        return;  // the GPU has faulted, and runs nothing more
+      }
+    });
   }
   Time elapsed(const Event& start, const Event& end) override {
     const RelaxedScope scope(gpu_);

@@ -1,50 +1,26 @@
 #include "backend/hip/gpu_memory.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
+#include "backend/hip/gpu_streams.hpp"
+#include "backend/hip/releases.hpp"
 #include "backend/shared_memory.hpp"
 #include "model/names.hpp"
 
 namespace lockstep::backend {
 namespace {
 
-/// A process may open an allocation only once for each GPU, however many ranges of it it imports.
-class OpenAllocations {
- public:
-  std::shared_ptr<void> open(Gpu gpu, const MemoryHandle& handle) {
-    const Name name{gpu.ordinal, handle.process, handle.key};
-    const std::scoped_lock lock(mutex_);
-    auto entry = open_.find(name);
-    if (entry == open_.end()) {
-      void* base = nullptr;
-      gpu.driver.ipc_open(&base, {handle.key}, codes::kIpcLazyPeerAccess);
-      entry = open_.emplace(name, Opened{base}).first;
-    }
-    ++entry->second.users;
-    return {entry->second.base, [this, gpu, entry](void* base) {
-              const std::scoped_lock closing(mutex_);
-              if (--entry->second.users > 0) return;
-              open_.erase(entry);
-              release_handle(gpu, gpu.driver.ipc_close, base);
-            }};
-  }
+constexpr std::chrono::seconds kWaitForFreedMemory{5};
 
- private:
-  using Name = std::tuple<int, std::uint64_t, decltype(MemoryHandle::key)>;
-  struct Opened {
-    void* base;
-    int users = 0;
-  };
-
-  std::mutex mutex_;
-  std::map<Name, Opened> open_;
-};
-
-OpenAllocations& open_allocations() {
-  static auto* const allocations = new OpenAllocations;
-  return *allocations;
+/// `keep` is released after the memory.
+std::shared_ptr<void> own_memory(Gpu gpu, const Driver::Call<void*>& release, void* address,
+                                 std::shared_ptr<void> keep = {}) {
+  return {address, [gpu, &release, keep = std::move(keep)](void* owned) mutable {
+            release_in_background([gpu, &release, owned, kept = std::move(keep)] {
+              release_handle(gpu, release, owned);
+            });
+          }};
 }
 
 }  // namespace
@@ -54,29 +30,35 @@ Memory GpuMemory::allocate(Bytes size, MemoryKind kind) {
     Memory shared = allocate_shared(size);
     return register_host(shared.host, size, std::move(shared.owner));
   }
-  try {
-    return kind == MemoryKind::pinned ? allocate_pinned(size) : allocate_on_device(size, kind);
-  } catch (const Failure& failure) {
-    throw Failure("cannot allocate {} for GPU {}: {}", readable(size), gpu_.ordinal,
-                  failure.what());
+  for (bool retried = false;; retried = true) {
+    try {
+      return kind == MemoryKind::pinned ? allocate_pinned(size) : allocate_on_device(size, kind);
+    } catch (const Failure& failure) {
+      // The room may be in memory that is still on its way back.
+      if (!retried && await_releases(kWaitForFreedMemory)) continue;
+      throw Failure("cannot allocate {} for GPU {}: {}", readable(size), gpu_.ordinal,
+                    failure.what());
+    }
   }
 }
 
 Memory GpuMemory::allocate_on_device(Bytes size, MemoryKind kind) {
   // The drivers promise only 256 bytes of alignment.
   constexpr Bytes kAlignment = 4_KiB;
-  const Bytes padded = size + kAlignment;
+  const Bytes padded = round_up(size, 4_B) + kAlignment;
   const RelaxedScope scope(gpu_);
   const Driver& driver = gpu_.driver;
   void* base = nullptr;
-  if (kind == MemoryKind::uncached) {
+  if (kind != MemoryKind::device) {
     base = driver.allocate_uncached(padded);
   } else {
     driver.malloc(&base, padded.count);
   }
-  std::shared_ptr<void> owner = own_handle(gpu_, driver.free, base);
-  driver.memset(base, 0, padded.count, stream_.get());
-  driver.stream_synchronize(stream_.get());
+  std::shared_ptr<void> owner = own_memory(gpu_, driver.free, base);
+  if (kind != MemoryKind::staging && !driver.clear_without_stream(base, padded)) {
+    driver.memset(base, 0, padded.count, helper_stream(gpu_));
+    driver.stream_synchronize(helper_stream(gpu_));
+  }
   const Bytes start = round_up({reinterpret_cast<std::uintptr_t>(base)}, kAlignment);
   return {reinterpret_cast<std::byte*>(start.count), nullptr, size, std::move(owner)};
 }
@@ -88,7 +70,7 @@ Memory GpuMemory::allocate_pinned(Bytes size) {
   void* host = nullptr;
   driver.host_malloc(&host, std::max(size, 4_KiB).count, codes::kPortableAndMapped | coherent);
   std::fill_n(static_cast<std::byte*>(host), size.count, std::byte{});
-  return map_host(static_cast<std::byte*>(host), size, own_handle(gpu_, driver.host_free, host));
+  return map_host(static_cast<std::byte*>(host), size, own_memory(gpu_, driver.host_free, host));
 }
 
 Memory GpuMemory::register_host(std::byte* host, Bytes size, std::shared_ptr<void> keep) {
@@ -99,11 +81,7 @@ Memory GpuMemory::register_host(std::byte* host, Bytes size, std::shared_ptr<voi
       driver.host_register.attempt(host, size.count,
                                    codes::kPortableAndMapped | codes::kHipRegisterUncached) == 0;
   if (!uncached) driver.host_register(host, size.count, codes::kPortableAndMapped);
-  std::shared_ptr<void> owner(host, [gpu = gpu_, keep = std::move(keep)](void* range) mutable {
-    release_handle(gpu, gpu.driver.host_unregister, range);
-    keep.reset();
-  });
-  return map_host(host, size, std::move(owner));
+  return map_host(host, size, own_memory(gpu_, driver.host_unregister, host, std::move(keep)));
 }
 
 Memory GpuMemory::map_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) {
@@ -136,7 +114,8 @@ MemoryHandle GpuMemory::export_memory(const std::byte* address, Bytes size) {
   if (gpu_.driver.address_range.attempt(&base, &allocated, address) != 0) return handle;
   handle.offset = {static_cast<std::uint64_t>(address - static_cast<std::byte*>(base))};
   if (handle.offset + size > Bytes{allocated}) return handle;
-  if (gpu_.driver.ipc_export.attempt(&key, base) != 0) return handle;
+  handle.refusal = gpu_.driver.ipc_export.attempt(&key, base);
+  if (handle.refusal != 0) return handle;
   handle.route = MemoryHandle::Route::ipc;
   handle.key = key.bytes;
   return handle;
@@ -154,18 +133,29 @@ Memory GpuMemory::import_memory(const MemoryHandle& handle) {
     if (handle.ordinal != gpu_.ordinal) gpu_.driver.enable_peer_access(handle.ordinal);
     return {reinterpret_cast<std::byte*>(handle.address), nullptr, handle.size};
   }
+  try {
+    gpu_.driver.ipc_export.check(handle.refusal);
+  } catch (const Failure& failure) {
+    throw Failure("in the process that owns the memory, {}{}", failure.what(),
+                  gpu_.driver.vendor == Vendor::amd
+                      ? "; HSA_ENABLE_IPC_MODE_LEGACY must suit the host's amdgpu driver"
+                      : "");
+  }
   if (handle.route != MemoryHandle::Route::ipc) {
     throw Failure("another process cannot map this GPU memory: allocate it with ncclMemAlloc");
   }
-  std::shared_ptr<void> base = open_allocations().open(gpu_, handle);
-  std::byte* address = static_cast<std::byte*>(base.get()) + handle.offset.count;
-  return {address, nullptr, handle.size, std::move(base)};
+  // Both drivers count how often an allocation has been opened.
+  void* base = nullptr;
+  gpu_.driver.ipc_open(&base, {handle.key}, codes::kIpcLazyPeerAccess);
+  return {static_cast<std::byte*>(base) + handle.offset.count, nullptr, handle.size,
+          own_memory(gpu_, gpu_.driver.ipc_close, base)};
 }
 
 void GpuMemory::copy_now(const Copy& copy) {
+  if (copy.bytes == 0_B || gpu_.driver.copy_without_stream(copy)) return;
   const RelaxedScope scope(gpu_);
-  gpu_.driver.copy(copy, stream_.get());
-  gpu_.driver.stream_synchronize(stream_.get());
+  gpu_.driver.copy(copy, helper_stream(gpu_));
+  gpu_.driver.stream_synchronize(helper_stream(gpu_));
 }
 
 }  // namespace lockstep::backend

@@ -11,12 +11,11 @@ namespace lockstep::backend {
 
 class GpuMemory {
  public:
-  /// `stream` is for clearing and copying, and for nothing that could wait.
-  GpuMemory(Gpu gpu, OwnedStream stream) : gpu_(gpu), stream_(std::move(stream)) {}
+  explicit GpuMemory(Gpu gpu) : gpu_(gpu) {}
 
   Memory allocate(Bytes size, MemoryKind kind);
   /// `keep` is released after the registration.
-  Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> keep = {});
+  Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> keep);
   MemoryHandle export_memory(const std::byte* address, Bytes size);
   Memory import_memory(const MemoryHandle& handle);
   void copy_now(const Copy& copy);
@@ -35,7 +34,6 @@ class GpuMemory {
   std::byte* host_address(const std::byte* address);
 
   Gpu gpu_;
-  OwnedStream stream_;
   std::mutex mutex_;
   std::map<const std::byte*, HostRange> host_ranges_;  ///< by device address
 };

@@ -92,7 +92,8 @@ class StreamTask final : public TransferTask {
     const bool as_it_is = !device_.info().is_gpu() || buffer.device == &device_ ||
                           buffer.place.storage == Storage::pageable;
     if (as_it_is) return memory;
-    if (!buffer.place.on_gpu()) return device_.register_host(memory.host, memory.size);
+    if (!buffer.place.on_gpu())
+      return device_.register_host(memory.host, memory.size, memory.owner);
     if (!device_.can_access(buffer.device->info().bus_id)) {
       throw Failure("GPU {} has no peer access to GPU {}", transfer_.device, buffer.place.index);
     }

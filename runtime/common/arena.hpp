@@ -1,5 +1,5 @@
 // Small pieces of device memory, cut from a few large allocations. Nothing goes back to the device
-// before the arena ends, because freeing there waits for every running kernel.
+// before the arena ends.
 #pragma once
 
 #include <map>

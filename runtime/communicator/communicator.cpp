@@ -48,10 +48,7 @@ Communicator::Communicator(Admission admission)
             topology().nodes(), topology().machine().name);
 }
 
-Communicator::~Communicator() {
-  while (!order_.idle()) std::this_thread::sleep_for(kSettlePoll);
-  dump_calls();
-}
+Communicator::~Communicator() { dump_calls(); }
 
 std::unique_ptr<RemoteFifos> Communicator::open_remote_fifos() {
   if (topology().nodes() == 1) return nullptr;

@@ -15,6 +15,7 @@
 #include "model/machine/machine_file.hpp"
 #include "runtime/common/errors.hpp"
 #include "runtime/discovery/job_machine.hpp"
+#include "runtime/discovery/peer_access.hpp"
 #include "runtime/network/network.hpp"
 
 namespace lockstep::runtime {
@@ -88,7 +89,7 @@ std::vector<Place> places_of(const std::vector<RankFacts>& ranks) {
   return places;
 }
 
-/// Streams that share a hardware queue run one after another, and the backend has one of its own.
+/// Streams that share a hardware queue run one after another, and the null stream has one too.
 void warn_of_shared_queues(std::ptrdiff_t ranks, std::string_view arch, const Log& log) {
   const bool amd = arch.starts_with("gfx");
   const char* variable = amd ? "GPU_MAX_HW_QUEUES" : "CUDA_DEVICE_MAX_CONNECTIONS";
@@ -175,17 +176,10 @@ JobInfo survey_job(Mesh& mesh, backend::Device& device, const tuner::Settings& s
   if (std::ranges::find_if(ranks, beside_us) - ranks.begin() == index(mesh.rank())) {
     warn_of_shared_queues(std::ranges::count_if(ranks, beside_us), info.arch, log);
   }
-  bool reaches_all = !settings.p2p_disable;
-  for (const Rank peer : job.topology.members(job.topology.place(mesh.rank()).node)) {
-    const RankFacts& theirs = ranks[index(peer)];
-    if (theirs.bus_id != mine.bus_id) {
-      reaches_all = reaches_all && device.can_access(std::string(theirs.bus_id.text()));
-    } else if (peer != mesh.rank() && theirs.process == mine.process) {
-      job.shares_context = true;
-    }
-  }
-  job.peer_access = std::ranges::all_of(mesh.all_gather("comparing peer access", pack(reaches_all)),
-                                        unpack<bool>);
+  job.shares_context = std::ranges::count_if(ranks, beside_us) > 1;
+  job.peer_access =
+      agree_on_peer_access(mesh, device, job.topology.members(job.topology.place(mesh.rank()).node),
+                           !settings.p2p_disable, log);
   return job;
 }
 

@@ -14,7 +14,11 @@ StreamOrder::StreamOrder(backend::Device& device)
     : device_(device),
       eager_{device.create_event(false)},
       captured_{device.create_event(false)},
-      join_(device.create_event(false)) {}
+      join_(device.create_event(true)) {}
+
+StreamOrder::~StreamOrder() {
+  if (eager_.stream) device_.hold_memory_until(eager_.last);
+}
 
 void StreamOrder::begin(std::span<const backend::Stream> streams,
                         std::optional<std::uint64_t> capture) {
@@ -36,10 +40,12 @@ void StreamOrder::end(std::span<const backend::Stream> streams) {
   if (!device_.info().is_gpu() && streams.size() == 1 && streams.front() == nullptr) {
     return open_->stream.reset();
   }
-  // Now rather than when the next group needs it, by when the stream may have been destroyed.
+  // Now rather than when the next group needs it, by when the stream may have been destroyed, or
+  // be capturing.
   device_.record(open_->last, streams.front());
   open_->stream = streams.front();
-  for (const backend::Stream other : streams.subspan(1)) device_.wait(open_->last, other);
+  if (streams.size() > 1) device_.record(join_, streams.front());
+  for (const backend::Stream other : streams.subspan(1)) device_.wait(join_, other);
 }
 
 bool StreamOrder::idle() const { return !eager_.stream || device_.has_happened(eager_.last); }

@@ -9,6 +9,11 @@ namespace lockstep::runtime {
 class StreamOrder {
  public:
   explicit StreamOrder(backend::Device& device);
+  StreamOrder(const StreamOrder&) = delete;
+  StreamOrder& operator=(const StreamOrder&) = delete;
+  /// An aborted launch may still be in line behind another communicator's. What is released after
+  /// this stays in place for it.
+  ~StreamOrder();
 
   /// Brackets a group's launches, which all go to `streams.front()`. That stream waits for the
   /// others and for the group before; the others then wait for it.
@@ -28,7 +33,7 @@ class StreamOrder {
   backend::Device& device_;
   Chain eager_;
   Chain captured_;
-  backend::Event join_;
+  backend::Event join_;  ///< between a group's streams; unlike the chains' events, it is fenced
   std::uint64_t capture_ = 0;  ///< the one that `captured_` belongs to
   Chain* open_ = nullptr;
 };

@@ -25,15 +25,13 @@ StagingBuffer StagingPool::take(Bytes bytes) {
 std::optional<StagingPool::Slab> StagingPool::on_gpu(Bytes bytes) {
   backend::Device* gpu = options_.gpu;
   if (gpu == nullptr) return std::nullopt;
-  const backend::Memory memory = gpu->allocate(bytes, backend::MemoryKind::uncached);
+  const backend::Memory memory = gpu->allocate(bytes, backend::MemoryKind::staging);
   Slab slab{memory.owner, memory, register_device_memory(nic_, *gpu, memory.device, bytes)};
   if (!slab.region) {
     log_.info(Subsystem::net,
               "{} reaches GPU memory neither by dma-buf nor by peer memory: staging on the host",
               nic_name_);
     options_.gpu = nullptr;
-    // Freeing GPU memory would wait for running kernels, which may be waiting for this pool.
-    refused_ = memory;
     return std::nullopt;
   }
   if (gpu != options_.kernel_device) {
@@ -49,7 +47,7 @@ std::optional<StagingPool::Slab> StagingPool::on_huge_pages(Bytes bytes) {
   try {
     pages = std::make_shared<net::HugePages>(bytes);
     mapping = options_.kernel_device->register_host(
-        static_cast<std::byte*>(pages->memory().address), bytes);
+        static_cast<std::byte*>(pages->memory().address), bytes, pages);
   } catch (const Failure& failure) {
     log_.info(Subsystem::net, "{}; using ordinary pinned memory", failure.what());
     return std::nullopt;

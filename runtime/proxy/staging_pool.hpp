@@ -26,7 +26,8 @@ class StagingPool {
   StagingPool(net::Nic& nic, std::string nic_name, Options options, Log log)
       : nic_(nic), nic_name_(std::move(nic_name)), options_(options), log_(std::move(log)) {}
 
-  /// Zeroed. Throws Failure if the NIC will not register more memory.
+  /// Not cleared, since a header orders every step of these FIFOs. Throws Failure if the NIC will
+  /// not register more memory.
   StagingBuffer take(Bytes bytes);
 
  private:
@@ -46,7 +47,6 @@ class StagingPool {
   Log log_;
   net::PoolLayout layout_;
   std::vector<Slab> slabs_;
-  backend::Memory refused_;
 };
 
 }  // namespace lockstep::runtime

@@ -23,6 +23,7 @@ struct Ledger {
   std::mutex mutex;
   std::map<std::string, int> calls;
   std::set<std::string> refused;
+  const char* always_refused = std::getenv("HIP_DOUBLE_REFUSES");
   std::set<std::pair<int, int>> peers;
 };
 
@@ -72,7 +73,10 @@ hipError_t enter(const char* function, const std::function<void()>& body) {
     {
       const std::scoped_lock lock(ledger().mutex);
       ++ledger().calls[function];
-      require(ledger().refused.erase(function) == 0, hipErrorNotSupported);
+      const char* always = ledger().always_refused;
+      require(ledger().refused.erase(function) == 0 &&
+                  (always == nullptr || std::string_view(always) != function),
+              hipErrorNotSupported);
     }
     body();
     return hipSuccess;

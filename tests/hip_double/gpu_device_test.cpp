@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "backend/hip/releases.hpp"
 #include "base/error.hpp"
 #include "tests/hip_double/hip_double.hpp"
 #include "tests/rig/rig.hpp"
@@ -28,7 +29,12 @@ class GpuDevice : public testing::Test {
     gpu_ = backend::open_gpu(2);
     if (gpu_->info().name != "HIP double") GTEST_SKIP() << "a real GPU hides the double";
   }
-  void TearDown() override { EXPECT_EQ(hip_double::live_ranges(), 0); }
+  void TearDown() override { EXPECT_EQ(live_ranges(), 0); }
+
+  static int live_ranges() {
+    backend::await_releases(std::chrono::minutes(1));
+    return hip_double::live_ranges();
+  }
 
   backend::Device& gpu() const { return *gpu_; }
   bool is_amd() const { return gpu_->info().arch.starts_with("gfx"); }
@@ -79,10 +85,10 @@ TEST_F(GpuDevice, StreamsThatComeAndGoTakeNoFurtherQueues) {
 
 TEST_F(GpuDevice, MemoryIsZeroedAndAligned) {
   for (const MemoryKind kind : kAllKinds) {
-    const Memory memory = gpu().allocate(5000_B, kind);
-    std::vector<std::byte> seen(5000, std::byte{1});
+    const Memory memory = gpu().allocate(Bytes{300'001}, kind);
+    std::vector<std::byte> seen(memory.size.count, std::byte{1});
     gpu().copy_now({seen.data(), memory.device, memory.size});
-    EXPECT_EQ(std::ranges::count(seen, std::byte{}), 5000);
+    EXPECT_EQ(std::ranges::count(seen, std::byte{}), std::ssize(seen));
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(memory.device) % 4096, 0U);
     EXPECT_EQ(memory.host != nullptr, kind >= MemoryKind::pinned);
   }
@@ -106,11 +112,11 @@ TEST_F(GpuDevice, AnotherProcessImportsTwoRangesOfOneAllocation) {
           const std::array ranges{gpu().import_memory(handles[0]), gpu().import_memory(handles[1])};
           for (const Memory& range : ranges) *range.device = std::byte{7};
         };
-    const int before = hip_double::live_ranges();
+    const int before = live_ranges();
     const pid_t child = fork();
     if (child == 0) {
       write_both();
-      _exit(hip_double::live_ranges() - before);
+      _exit(live_ranges() - before);
     }
     int status = -1;
     waitpid(child, &status, 0);
@@ -125,6 +131,7 @@ TEST_F(GpuDevice, ARefusalNamesTheCallAndTheSize) {
               ThrowsMessage<Failure>(testing::AllOf(
                   HasSubstr("for GPU 2"), HasSubstr(is_amd() ? "hipMalloc" : "cuMemAlloc"),
                   HasSubstr("refused by the"))));
+  if (is_amd()) hip_double::refuse_next("hsa_amd_memory_fill");
   hip_double::refuse_next("hipMemsetD8Async");
   EXPECT_THROW(gpu().allocate(1_KiB, MemoryKind::device), Failure);
 }
@@ -135,6 +142,15 @@ TEST_F(GpuDevice, AnOlderHipsMemoryKindsWillDo) {
   EXPECT_NE(gpu().allocate(1_KiB, MemoryKind::uncached).device, nullptr);
   hip_double::refuse_next("hipHostRegister");
   EXPECT_NE(gpu().allocate(4_KiB, MemoryKind::shared_host).device, nullptr);
+}
+
+TEST_F(GpuDevice, AnImporterLearnsWhyTheOwnerCouldNotExport) {
+  const Memory memory = gpu().allocate(4_KiB, MemoryKind::uncached);
+  hip_double::refuse_next("hipIpcGetMemHandle");
+  backend::MemoryHandle handle = gpu().export_memory(memory.device, memory.size);
+  ++handle.process;
+  EXPECT_THAT([&] { gpu().import_memory(handle); },
+              ThrowsMessage<Failure>(HasSubstr("IpcGetMemHandle failed: refused by the")));
 }
 
 TEST_F(GpuDevice, RefusesALaunchThatCannotRun) {

@@ -17,6 +17,7 @@
 //   - once the stream on which an event was recorded begins a capture, querying the event spoils
 //     the capture (hip_event.cpp), and no stream can wait for it (hip_stream.cpp);
 //   - HSA's own fill and copy use a queue that no stream shares (amd_gpu_agent.cpp).
+// HIP_DOUBLE_REFUSES names a function that always fails.
 // These functions let a test that links it look inside.
 #pragma once
 

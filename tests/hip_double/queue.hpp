@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "tests/hip_double/state.hpp"
 
@@ -34,34 +35,34 @@ class Queue {
 
   Position push(Task task) {
     const std::scoped_lock lock(mutex_);
-    if (pushed_ == 0) std::thread([this] { run(); }).detach();
+    if (!std::exchange(has_thread_, true)) std::thread([this] { run(); }).detach();
     waiting_.push_back(std::move(task));
     has_task_.notify_one();
     return {this, ++pushed_};
   }
 
  private:
-  [[noreturn]] void run() {
-    for (;;) {
-      next()();
-      const std::scoped_lock lock(mutex_);
+  /// An idle queue gives up its thread, so that a test for leaks can count threads.
+  void run() {
+    std::unique_lock lock(mutex_);
+    while (has_task_.wait_for(lock, std::chrono::milliseconds(200),
+                              [this] { return !waiting_.empty(); })) {
+      Task task = std::move(waiting_.front());
+      waiting_.pop_front();
+      lock.unlock();
+      std::exchange(task, nullptr)();
+      lock.lock();
       ++finished_;
       advanced_.notify_all();
     }
-  }
-
-  Task next() {
-    std::unique_lock lock(mutex_);
-    has_task_.wait(lock, [this] { return !waiting_.empty(); });
-    Task task = std::move(waiting_.front());
-    waiting_.pop_front();
-    return task;
+    has_thread_ = false;
   }
 
   std::mutex mutex_;
   std::condition_variable has_task_;
   std::condition_variable advanced_;
   std::deque<Task> waiting_;
+  bool has_thread_ = false;
   std::uint64_t pushed_ = 0;
   std::uint64_t finished_ = 0;
 };

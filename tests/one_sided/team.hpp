@@ -7,7 +7,7 @@
 #include <map>
 #include <vector>
 
-#include "tests/one_sided/tapped_device.hpp"
+#include "tests/support/tapped_device.hpp"
 
 namespace lockstep::test {
 

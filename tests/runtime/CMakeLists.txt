@@ -3,3 +3,14 @@ add_dependencies(runtime_test hip_double)
 target_compile_definitions(runtime_test PRIVATE HIP_DOUBLE_FOLDER="$<TARGET_FILE_DIR:hip_double>")
 # Lets leak_test.cpp count calls of operator new, under the sanitizers too.
 target_link_options(runtime_test PRIVATE LINKER:--wrap=_Znwm)
+
+# The same tests on the HIP double, with as few hardware queues as AMD's training scripts leave.
+target_link_options(runtime_test PRIVATE LINKER:--wrap=_ZN8lockstep7backend8open_gpuEi)
+set(on_double "TEST_ON_HIP_DOUBLE=1;GPU_MAX_HW_QUEUES=2")
+add_test(NAME runtime_on_hip_double COMMAND runtime_test --gtest_brief=1)
+set_tests_properties(runtime_on_hip_double PROPERTIES TIMEOUT 900 ENVIRONMENT "${on_double}")
+if(LOCKSTEP_VERBS)
+  add_test(NAME runtime_on_hip_double_verbs COMMAND runtime_test --gtest_filter=*Verbs*)
+  set_tests_properties(runtime_on_hip_double_verbs PROPERTIES
+    LABELS verbs TIMEOUT 600 ENVIRONMENT "${on_double}")
+endif()

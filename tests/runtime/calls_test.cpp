@@ -7,6 +7,7 @@
 
 #include "base/hash.hpp"
 #include "tests/runtime/checked_call.hpp"
+#include "tests/runtime/on_double.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -138,7 +139,7 @@ TEST(Calls, AMessageOutlivesItsSender) {
 }
 
 TEST(Groups, OneThreadDrivesSeveralRanks) {
-  in_processes({.ranks = 1}, [](Process&) {
+  in_processes(seeing_all_gpus(1), [](Process&) {
     std::array<ncclComm_t, 4> comms{};
     ASSERT_OK(ncclCommInitAll(comms.data(), comms.size(), nullptr));
     std::deque<CheckedCall> calls;
@@ -157,8 +158,8 @@ TEST(Groups, OneThreadDrivesSeveralRanks) {
 }
 
 TEST(Groups, RanksMayNameTheirCommunicatorsInDifferentOrders) {
-  in_processes({}, [](Process& self) {
-    const std::array comms{self.join(), self.join()};
+  in_processes(seeing_all_gpus(2), [](Process& self) {
+    const std::array comms{join_on_nth_gpu(self, 0), join_on_nth_gpu(self, 1)};
     {
       CheckedCall first(comms[self.rank], {.count = 200'000});
       CheckedCall second(comms[1 - self.rank], {.count = 200'000});
@@ -173,10 +174,10 @@ TEST(Groups, RanksMayNameTheirCommunicatorsInDifferentOrders) {
 }
 
 TEST(Calls, CommunicatorsWorkSideBySideOnThreads) {
-  in_processes({}, [](Process& self) {
+  in_processes(seeing_all_gpus(2), [](Process& self) {
     std::vector<std::jthread> threads;
-    for (ncclComm_t comm : {self.join(), self.join(), self.join()}) {
-      threads.emplace_back([comm] {
+    for (const int nth : {0, 1, 2}) {
+      threads.emplace_back([comm = join_on_nth_gpu(self, nth)] {
         expect_all_right(comm);
         EXPECT_OK(ncclCommDestroy(comm));
       });

@@ -9,6 +9,7 @@
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
 #include "tests/runtime/checked_call.hpp"
+#include "tests/runtime/on_double.hpp"
 #include "tests/support/guest.hpp"
 
 namespace lockstep::test {
@@ -119,8 +120,10 @@ void register_on_even_ranks(Process& self) {
   }
   expect_right(comm, {Collective::allgather, 9001}, memory.data());
   EXPECT_OK(ncclCommDestroy(comm));
+  const bool reachable = in_guest() || !is_on_double();  // TCP cannot read GPU memory
   EXPECT_THAT(read_file(log, 1_MiB),
-              ContainsRegex(registers ? " [0-9]{6,} bytes with no staging" : " 0 bytes with no"));
+              ContainsRegex(registers && reachable ? " [0-9]{6,} bytes with no staging"
+                                                   : " 0 bytes with no"));
 }
 
 TEST(Hosts, GiveRightResultsWhenOnlySomeRanksRegistered) {
@@ -185,7 +188,7 @@ TEST(Hosts, TakeTheMachineFromRankZerosFileAndDumpIt) {
     comm = self.join();
     const Machine& machine = runtime::communicator_of(comm)->topology().machine();
     EXPECT_EQ(machine.links.size(), preset("mi250x").links.size());
-    EXPECT_EQ(machine.capabilities.arch, "cpu");
+    EXPECT_EQ(machine.capabilities.arch, is_on_double() ? "gfx942" : "cpu");
     EXPECT_EQ(load_machine(dump).links.size(), machine.links.size());
     expect_all_right(comm);
     EXPECT_OK(ncclCommDestroy(comm));
@@ -193,7 +196,7 @@ TEST(Hosts, TakeTheMachineFromRankZerosFileAndDumpIt) {
 }
 
 TEST(Hosts, RunOnTheCpuUnderACloudsPciSkeleton) {
-  in_processes(on_hosts(3, 2), [](Process& self) {
+  in_processes(on_hosts(3, 2, {{"LOCKSTEP_BACKEND", "cpu"}}), [](Process& self) {
     if (self.rank == 0) {
       self.publish("vm.xml", R"(<system version="1"><cpu numaid="0"/></system>)");
       setenv("NCCL_TOPO_FILE", self.path("vm.xml").c_str(), 1);

@@ -11,6 +11,7 @@
 
 #include "base/files.hpp"
 #include "runtime/bootstrap/packet.hpp"
+#include "tests/runtime/on_double.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::test {
@@ -25,6 +26,7 @@ std::string current_test() {
 
 std::string command_for(const JobShape& shape, int job, int rank, const Scratch& scratch) {
   std::map<std::string, std::string> variables = shape.variables;
+  if (is_on_double() && !variables.contains("LOCKSTEP_BACKEND")) place_on_double(rank, variables);
   variables.insert({{"LOCKSTEP_BACKEND", "cpu"},
                     {"LOCKSTEP_TIMEOUT_MS", "120000"},
                     {"NCCL_SOCKET_IFNAME", "=lo"},

@@ -7,7 +7,7 @@
 
 namespace lockstep::test {
 
-class TappedDevice final : public backend::Device {
+class TappedDevice : public backend::Device {
   using Copy = backend::Copy;
   using Event = backend::Event;
   using Memory = backend::Memory;
@@ -43,7 +43,7 @@ class TappedDevice final : public backend::Device {
   const backend::DeviceInfo& info() const override { return real_->info(); }
   bool can_access(const std::string& bus_id) override { return real_->can_access(bus_id); }
   Memory allocate(Bytes size, backend::MemoryKind kind) override { return real_->allocate(size, kind); }
-  Memory register_host(std::byte* host, Bytes size) override { return real_->register_host(host, size); }
+  Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) override { return real_->register_host(host, size, std::move(owner)); }
   backend::MemoryHandle export_memory(const std::byte* at, Bytes size) override { return real_->export_memory(at, size); }
   Memory import_memory(const backend::MemoryHandle& handle) override { return real_->import_memory(handle); }
   std::optional<backend::DmaBuf> export_dma_buf(const std::byte* at, Bytes size) override { return real_->export_dma_buf(at, size); }
@@ -55,6 +55,7 @@ class TappedDevice final : public backend::Device {
   void flush(Stream stream) override { real_->flush(stream); }
   void synchronize(Stream stream) override { real_->synchronize(stream); }
   bool has_happened(const Event& event) override { return real_->has_happened(event); }
+  void hold_memory_until(const Event& event) override { real_->hold_memory_until(event); }
   Time elapsed(const Event& start, const Event& end) override { return real_->elapsed(start, end); }
   std::optional<std::uint64_t> capture_of(Stream stream) override { return real_->capture_of(stream); }
   void begin_capture(Stream stream) override { real_->begin_capture(stream); }

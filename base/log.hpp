@@ -66,12 +66,19 @@ struct LogSettings {
   std::string file;  ///< %h is the host and %p the process; empty for standard error
 };
 
+/// Whether the process meets `text` for the first time. It lets a message that several threads,
+/// communicators or layers would print appear once.
+bool is_news(std::string_view text);
+
+/// For a program that prints the errors which calls return: announcing one then only logs it.
+void leave_errors_to_the_caller();
+
 /// Cheap to copy, and safe to use from any thread. Logs that name the same file share it.
 class Log {
  public:
   /// Writes nothing.
   Log() = default;
-  /// Throws BadInput if the file cannot be opened.
+  /// If the file cannot be opened, it says so and writes to standard error.
   explicit Log(LogSettings settings);
 
   bool enabled(LogLevel level, Subsystem subsystem = Subsystem::init) const {
@@ -94,6 +101,15 @@ class Log {
   void info(Subsystem subsystem, fmt::format_string<Args...> format, Args&&... args) const {
     write(LogLevel::info, subsystem, format, std::forward<Args>(args)...);
   }
+
+  /// For what the user must see without having asked: an error, or a setting that is not followed.
+  /// If `text` is news, it goes to standard error, and to the log's file if there is one. Only the
+  /// level NONE silences it. `place`, such as a function's name, comes before the text.
+  void announce(LogLevel level, std::string_view text, std::string_view place = {}) const;
+
+  /// The log that the process opened last, for messages that belong to no communicator. Before any
+  /// was opened, it is one that only announces.
+  static Log of_process();
 
  private:
   void emit(LogLevel level, std::string_view text) const;

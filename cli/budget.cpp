@@ -61,6 +61,7 @@ Bytes page_size_of(const BudgetOptions& options, const tuner::Settings& settings
 
 Exit run_budget(const BudgetOptions& options) {
   const tuner::Settings settings = tuner::Settings::from_environment();
+  settings.print_warnings();
   const Bytes page = page_size_of(options, settings);
   const std::uint64_t budget = options.entries.value_or(
       settings.nic_page_entries > 0 ? settings.nic_page_entries : net::kAinicPageEntries);

@@ -46,7 +46,7 @@ void add_choice_options(CLI::App& app, tuner::JobOptions& options) {
 
 tuner::Settings settings_for(const tuner::JobOptions& options) {
   tuner::Settings settings = options.read_settings();
-  for (const std::string& warning : settings.warnings) fmt::print(stderr, "warning: {}\n", warning);
+  settings.print_warnings();
   return settings;
 }
 

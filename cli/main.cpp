@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "cli/command.hpp"
 
 namespace lockstep::cli {
@@ -45,6 +46,7 @@ int report(const std::exception& error, Exit status) {
 
 int main(int argc, char** argv) {
   using lockstep::cli::Exit;
+  lockstep::leave_errors_to_the_caller();
   try {
     return static_cast<int>(lockstep::cli::dispatch(argc, argv));
   } catch (const lockstep::BadInput& error) {

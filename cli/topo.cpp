@@ -32,6 +32,7 @@ struct ListedDevice {
 Machine machine_to_show(const TopoOptions& options) {
   if (!options.machine.empty()) return load_machine(options.machine);
   const tuner::Settings settings = tuner::Settings::from_environment();
+  settings.print_warnings();
   if (!options.sysfs.empty()) return runtime::discover_machine(settings, "", options.sysfs);
   return runtime::discover_machine(
       settings, backend::gpu_count() > 0 ? backend::open_gpu(0)->info().arch : "");

@@ -26,6 +26,6 @@ add_library(lockstep_tuner_plugin MODULE plugin/plugin.cpp)
 set_target_properties(lockstep_tuner_plugin PROPERTIES OUTPUT_NAME lockstep-tuner)
 lockstep_strict_warnings(lockstep_tuner_plugin)
 lockstep_calls_foreign_functions(lockstep_tuner_plugin)
-target_link_libraries(lockstep_tuner_plugin PRIVATE lockstep_tuner)
+target_link_libraries(lockstep_tuner_plugin PRIVATE lockstep_tuner ${CMAKE_DL_LIBS})
 target_link_options(lockstep_tuner_plugin PRIVATE
   LINKER:--as-needed LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin/exports.map)

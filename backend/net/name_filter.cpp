@@ -4,8 +4,6 @@
 #include <charconv>
 #include <sstream>
 
-#include "base/error.hpp"
-
 namespace lockstep::net {
 
 NameFilter::NameFilter(std::string_view text) {
@@ -15,22 +13,20 @@ NameFilter::NameFilter(std::string_view text) {
   exact_ = list.starts_with(excludes_ ? "^=" : "=");
   std::istringstream items(list.substr((excludes_ ? 1 : 0) + (exact_ ? 1 : 0)));
   for (std::string item; std::getline(items, item, ',');) {
-    if (item.empty()) continue;
     const std::size_t colon = item.find(':');
+    if (item.empty() || colon == 0) continue;
     Entry& entry = entries_.emplace_back(Entry{item.substr(0, colon)});
-    if (colon == std::string::npos) continue;
-    const char* end = item.data() + item.size();
-    const auto [rest, error] = std::from_chars(item.data() + colon + 1, end, entry.port.emplace());
-    if (error != std::errc{} || rest != end) {
-      throw BadInput("'{}' in '{}' is not of the form name or name:port", item, text);
-    }
+    int port = 0;
+    const char* digits = item.data() + std::min(colon, item.size() - 1) + 1;
+    std::from_chars(digits, item.data() + item.size(), port);
+    if (port > 0) entry.port = port;
   }
 }
 
-bool NameFilter::accepts(std::string_view name, int port) const {
+bool NameFilter::accepts(std::string_view name, std::optional<int> port) const {
   const auto matches = [&](const Entry& entry) {
     return (exact_ ? name == entry.name : name.starts_with(entry.name)) &&
-           entry.port.value_or(port) == port;
+           (!port || !entry.port || entry.port == port);
   };
   return entries_.empty() || std::ranges::any_of(entries_, matches) != excludes_;
 }

@@ -1,4 +1,4 @@
-// The grammar of NCCL_IB_HCA and NCCL_SOCKET_IFNAME: [^][=]name[:port],...
+// The grammar of NCCL_IB_HCA and NCCL_SOCKET_IFNAME: [^][=]name[:port[:rail[:plane]]],...
 #pragma once
 
 #include <optional>
@@ -11,10 +11,11 @@ namespace lockstep::net {
 /// Names are prefixes, or whole names after `=`. `^` turns the list into one of exclusions.
 class NameFilter {
  public:
-  /// Empty text accepts everything. Throws BadInput for a port that is not a number.
+  /// Empty text accepts everything. An entry whose port is empty or not a number takes all ports.
+  /// Rails and planes are passed over.
   explicit NameFilter(std::string_view text);
 
-  bool accepts(std::string_view name, int port = 1) const;
+  bool accepts(std::string_view name, std::optional<int> port = {}) const;
 
  private:
   struct Entry {

@@ -361,7 +361,8 @@ void TcpNic::hear(const std::shared_ptr<Caller>& caller) {
 
 std::vector<Port> open_tcp_ports(const Options& options) {
   std::vector<Port> ports;
-  for (const Interface& interface : choose_interfaces(options.interfaces)) {
+  for (const Interface& interface :
+       choose_interfaces(options.interfaces, options.interface_hints)) {
     Port& port = ports.emplace_back(Port{.device = interface.name, .name = interface.name});
     try {
       port.nic = std::make_unique<TcpNic>(interface, options);

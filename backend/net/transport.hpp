@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/net/interfaces.hpp"
 #include "base/time.hpp"
 
 namespace lockstep::net {
@@ -32,6 +33,7 @@ struct Options {
   int service_level = 0;
   std::uint64_t page_entries = 0;  ///< of each NIC's page table; 0 for the adapter's own figure
   std::chrono::milliseconds tcp_timeout{0};  ///< for unacknowledged bytes; 0 for the system's
+  InterfaceHints interface_hints;
 };
 
 inline constexpr Bytes kSmallPage = 4_KiB;

@@ -38,11 +38,19 @@ int pcie_distance(const Attachment& a, const Attachment& b) {
 }
 
 std::vector<int> nics_nearest(const Machine& machine, const Attachment& gpu) {
+  // What RCCL allows a path between two AMD sockets (topo.h).
+  constexpr Rate kAcrossSockets = Rate::gb_per_s(16);
   std::vector<int> nearest;
-  for (int distance = 0; distance <= 2 && nearest.empty(); ++distance) {
-    for (int nic = 0; nic < std::ssize(machine.nics); ++nic) {
-      if (pcie_distance(gpu, machine.nics[nic].attachment) == distance) nearest.push_back(nic);
+  std::pair<Rate, int> best;
+  for (int index = 0; index < std::ssize(machine.nics); ++index) {
+    const Nic& nic = machine.nics[index];
+    const int distance = pcie_distance(gpu, nic.attachment);
+    const std::pair merit(distance < 2 ? nic.rate : std::min(nic.rate, kAcrossSockets), -distance);
+    if (nearest.empty() || merit > best) {
+      best = merit;
+      nearest.clear();
     }
+    if (merit == best) nearest.push_back(index);
   }
   return nearest;
 }

@@ -60,7 +60,8 @@ struct Crossing {
 /// 0 under one PCIe switch, 1 under one CPU, and 2 otherwise.
 int pcie_distance(const Attachment& a, const Attachment& b);
 
-/// The NICs at the least distance, whichever other GPUs they are as near to.
+/// Of the NICs to which the GPU has the most bandwidth, those at the least distance, whichever
+/// other GPUs they are as near to. So a slow front-end NIC is passed over, however near it is.
 std::vector<int> nics_nearest(const Machine& machine, const Attachment& gpu);
 
 /// Building one takes time in proportion to the nodes only if they are scattered.

@@ -15,6 +15,9 @@ LastError& process_error() {
 }
 
 ncclResult_t note(const char* function, std::string_view message, ncclResult_t code) {
+  // Clients often print only the code's text, and some replace ncclGetLastError with their own.
+  Log::of_process().announce(LogLevel::error, message,
+                             message.starts_with(function) ? "" : function);
   const std::scoped_lock lock(process_error().mutex);
   process_error().text = message.starts_with(function) ? std::string(message)
                                                        : fmt::format("{}: {}", function, message);

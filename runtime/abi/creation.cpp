@@ -33,25 +33,22 @@ std::optional<int> config_field(int value, const char* name, int lowest, int hig
   return value;
 }
 
-bool is_blocking(const ncclConfig_t& config) {
-  return config_field(config.blocking, "blocking", 0, 1) != 0;
-}
-
 /// The variables win over the config, as they do in NCCL.
 tuner::Settings settings_with(const ncclConfig_t& config) {
-  tuner::Variables variables = tuner::environment_variables();
+  std::vector<std::string> skipped;
+  tuner::Variables variables = tuner::environment_variables(&skipped);
   const auto fill = [&](const char* variable, std::optional<int> value) {
-    if (value && variables[variable].empty()) variables[variable] = std::to_string(*value);
+    std::string& text = variables[variable];
+    if (value && (text.empty() || text.starts_with('-'))) text = std::to_string(*value);
   };
-  fill("NCCL_MIN_CTAS", config_field(config.minCTAs, "minCTAs", 1, kMaxChannels));
-  fill("NCCL_MAX_CTAS", config_field(config.maxCTAs, "maxCTAs", 1, kMaxChannels));
-  fill("NCCL_IB_TC", config_field(config.trafficClass, "trafficClass", 0, 255));
-  const std::string network = canonical(config.netName != nullptr ? config.netName : "IB");
-  if (network != "ib" && network != "socket") {
-    throw Misuse("config.netName is '{}': Lockstep has IB and Socket", config.netName);
+  fill("NCCL_COMM_BLOCKING", config_field(config.blocking, "blocking", 0, 1));
+  fill("NCCL_MIN_CTAS", config_field(config.minCTAs, "minCTAs", 1, INT_MAX));
+  fill("NCCL_MAX_CTAS", config_field(config.maxCTAs, "maxCTAs", 1, INT_MAX));
+  fill("NCCL_IB_TC", config_field(config.trafficClass, "trafficClass", INT_MIN, INT_MAX));
+  if (config.netName != nullptr && variables["NCCL_NET"].empty()) {
+    variables["NCCL_NET"] = config.netName;
   }
-  if (network == "socket") fill("NCCL_IB_DISABLE", 1);
-  return tuner::Settings::from(variables);
+  return tuner::Settings::from(variables, std::move(skipped));
 }
 
 Admission admission_to(const JobId& job, int ranks, int rank, const tuner::Settings& settings,
@@ -72,15 +69,14 @@ ncclResult_t init_rank(const char* function, ncclComm_t* comm, int ranks, int ra
   bool blocking = true;
   const ncclResult_t result = grouped(function, [&](Group& group) {
     required(comm, "comm") = nullptr;
-    const ncclConfig_t config = read_config(given);
-    Admission admission =
-        admission_to(job_of(required(ids, "commIds")), ranks, rank, settings_with(config));
+    Admission admission = admission_to(job_of(required(ids, "commIds")), ranks, rank,
+                                       settings_with(read_config(given)));
     if (id_count < 1 || id_count > ranks) throw BadInput("{} ids for {} ranks", id_count, ranks);
     // One meeting point is enough, since it only introduces neighbours.
     if (rank > 0 && rank < id_count) {
       dismiss_rendezvous(job_of(ids[rank]), mesh_options(admission.settings).local);
     }
-    blocking = is_blocking(config);
+    blocking = admission.settings.blocking;
     if (blocking) return open_at_group_end(group, *comm, std::move(admission));
     *comm = open_handle(std::move(admission), false);
   });

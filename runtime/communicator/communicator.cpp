@@ -65,6 +65,9 @@ std::vector<Plan> Communicator::plan(std::span<const Call> group) const {
     const Choice choice = choices.emplace_back(selector_.select(call, rank()));
     log_.info(Subsystem::tuning, "{}: {} {} on {} channels", describe(signature_of(call)),
               choice.algorithm, choice.protocol, channels_used(topology(), call, choice));
+    if (const auto warning = tuner::unheeded_setting(settings(), call.collective, choice)) {
+      log_.announce(LogLevel::warn, *warning);
+    }
   }
   return one_sided::cut_at_engines(plan_group(topology(), calls, choices, rank()));
 }
@@ -160,7 +163,8 @@ void Communicator::complete(const Batch& batch) {
 const SymmetricWindow& Communicator::register_window(std::byte* start, Bytes size,
                                                      bool for_collectives) {
   check();
-  const SymmetricWindow& window = windows_.add(start, size, for_collectives);
+  const SymmetricWindow& window =
+      windows_.add(start, size, for_collectives && settings().win_enable);
   if (remote_ != nullptr) remote_->register_buffer(start, size);
   one_sided_.add_window(window);
   log_.info(Subsystem::reg, "window {} of {}: collectives {} it in place", window.number,
@@ -176,7 +180,7 @@ void Communicator::deregister_window(const SymmetricWindow& window) {
 }
 
 void* Communicator::register_buffer(std::byte* start, Bytes size) {
-  if (remote_ != nullptr) remote_->register_buffer(start, size);
+  if (remote_ != nullptr && settings().local_register) remote_->register_buffer(start, size);
   return static_cast<void*>(&registered_.emplace_back(start, size.count));
 }
 
@@ -188,7 +192,9 @@ void Communicator::deregister_buffer(const void* registration) {
     throw BadInput("{} is not a registration of this communicator", registration);
   }
   // It must not wait for running calls: PyTorch deregisters its buffers before it aborts them.
-  if (remote_ != nullptr) remote_->deregister_buffer(entry->data(), Bytes{entry->size()});
+  if (remote_ != nullptr && settings().local_register) {
+    remote_->deregister_buffer(entry->data(), Bytes{entry->size()});
+  }
   registered_.erase(entry);
 }
 
@@ -223,12 +229,8 @@ void Communicator::finalize() {
 }
 
 void Communicator::on_failure(const Verdict& verdict) const {
-  if (log_.enabled(LogLevel::error)) {
-    log_.write(LogLevel::error, Subsystem::init, "{}", verdict.text);
-  } else if (device_->info().is_gpu()) {
-    // The calls have returned long ago, and the program may never ask.
-    fmt::print(stderr, "Lockstep: {}\n", verdict.text);
-  }
+  // On a GPU the calls have returned long ago, and the program may never ask.
+  log_.announce(LogLevel::error, verdict.text);
   dump_calls();
 }
 
@@ -240,7 +242,7 @@ void Communicator::dump_calls() const {
                            mesh_.member(Rank{0}).address.port, rank()),
                workload_text(calls_.as_workload()));
   } catch (const BadInput& error) {
-    fmt::print(stderr, "Lockstep: LOCKSTEP_DUMP_FILE: {}\n", error.what());
+    log_.announce(LogLevel::error, error.what(), "LOCKSTEP_DUMP_FILE");
   }
 }
 

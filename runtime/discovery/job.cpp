@@ -9,10 +9,10 @@
 
 #include "backend/cpu/cpu_device.hpp"
 #include "backend/hip/gpu_device.hpp"
-#include "backend/net/interfaces.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
 #include "model/machine/machine_file.hpp"
+#include "runtime/bootstrap/comm_id.hpp"
 #include "runtime/common/errors.hpp"
 #include "runtime/discovery/job_machine.hpp"
 #include "runtime/discovery/peer_access.hpp"
@@ -146,7 +146,8 @@ std::shared_ptr<backend::Device> open_device(const tuner::Settings& settings,
 }
 
 MeshOptions mesh_options(const tuner::Settings& settings) {
-  return {.local = {Name(net::choose_interfaces(settings.socket_ifname).front().address)},
+  const auto interfaces = net::choose_interfaces(settings.socket_ifname, interface_hints(settings));
+  return {.local = {Name(interfaces.front().address)},
           .host = host_name(settings),
           .wait_limit = {settings.timeout}};
 }

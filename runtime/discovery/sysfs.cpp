@@ -15,6 +15,8 @@ namespace fs = std::filesystem;
 /// What the amdgpu driver calls an xGMI link, and the most that it says one hop costs.
 constexpr std::uint64_t kXgmiLinkType = 11;
 constexpr std::uint64_t kOneHopWeight = 15;
+/// When GPUs are partitioned (DPX, QPX, CPX), it adds 13 at each end of a hop between packages.
+constexpr std::uint64_t kPartitionedHopWeight = 13 + kOneHopWeight + 13;
 
 std::string first_line(const fs::path& file) {
   std::string line;
@@ -107,10 +109,9 @@ std::vector<FoundGpu> Sysfs::amd_gpus() const {
     for (const fs::path& folder : entries_of(nodes / node / "io_links")) {
       auto link = properties_of(folder);
       const auto peer = by_node.find(std::to_string(link["node_to"]));
-      if (link["type"] != kXgmiLinkType || link["weight"] > kOneHopWeight ||
-          peer == by_node.end()) {
-        continue;
-      }
+      const bool direct =
+          link["weight"] <= kOneHopWeight || link["weight"] == kPartitionedHopWeight;
+      if (link["type"] != kXgmiLinkType || !direct || peer == by_node.end()) continue;
       // The least bandwidth is that of one link, and the most that of all between the pair.
       const std::uint64_t one = link["min_bandwidth"];
       const std::uint64_t width = one > 0 ? link["max_bandwidth"] / one : 1;

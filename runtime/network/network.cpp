@@ -6,6 +6,7 @@
 
 #include "backend/net/gpu_memory.hpp"
 #include "model/machine/cluster.hpp"
+#include "runtime/bootstrap/comm_id.hpp"
 #include "runtime/network/port_agreement.hpp"
 
 namespace lockstep::runtime {
@@ -42,7 +43,8 @@ net::Options transport_options(const tuner::Settings& settings, const Secret& se
           .traffic_class = settings.ib_traffic_class,
           .service_level = settings.ib_service_level,
           .page_entries = static_cast<std::uint64_t>(settings.nic_page_entries),
-          .tcp_timeout = settings.timeout};
+          .tcp_timeout = settings.timeout,
+          .interface_hints = interface_hints(settings)};
 }
 
 std::unique_ptr<net::Region> register_device_memory(net::Nic& nic, backend::Device& device,

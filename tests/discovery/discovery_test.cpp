@@ -72,6 +72,33 @@ TEST_F(Discovery, PutsAGpusPartitionsWhereTheGpuIs) {
   EXPECT_EQ(pcie_distance(machine.gpus[3], machine.gpus[4]), 0);
 }
 
+TEST_F(Discovery, KeepsTheLinksBetweenPartitionsOfDifferentGpus) {
+  for (int node = 0; node < 4; ++node) sysfs.add_kfd_node(node, 0x15 + node / 2, node % 2, 90402);
+  for (int from = 0; from < 4; ++from) {
+    for (int to = 0; to < 4; ++to) {
+      if (from != to) sysfs.add_kfd_link(from, to, 11, from / 2 == to / 2 ? 13 : 41, 1);
+    }
+  }
+  EXPECT_EQ(discover().links.size(), 12);
+}
+
+TEST_F(Discovery, ASlowNicBesideAGpuGetsNoneOfItsTraffic) {
+  add_four_gpus(sysfs);
+  sysfs.add_pci({"0000:10:00.0", "0000:11:00.0", "0000:17:00.0", "0000:18:00.0"}, 0, "0x020000",
+                "0x15b3");
+  sysfs.add_rdma("mlx5_0", "0000:18:00.0", "4: ACTIVE");
+  sysfs.put("class/infiniband/mlx5_0/ports/1/rate", "25 Gb/sec (1X EDR)");
+  const auto nics_of_gpu_0 = [&](const char* adapters) {
+    const Machine machine = discover({{"NCCL_IB_HCA", adapters}});
+    std::vector<std::string> names;
+    for (const int nic : nics_nearest(machine, machine.gpus[0]))
+      names.push_back(machine.nics[nic].name);
+    return names;
+  };
+  EXPECT_THAT(nics_of_gpu_0(""), ElementsAre("ionic_0"));
+  EXPECT_THAT(nics_of_gpu_0("^ionic_0"), ElementsAre("ionic_1"));
+}
+
 TEST_F(Discovery, FindsNvidiaGpusAndTheirSwitch) {
   sysfs.add_pci({"0000:00:01.0", "0000:01:00.0"}, 0, "0x030200", "0x10de");
   sysfs.add_pci({"0000:00:02.0", "0000:02:00.0"}, 0, "0x030200", "0x10de");
@@ -98,7 +125,7 @@ TEST_F(Discovery, ALaptopIsACpuAndItsInterfaces) {
 TEST_F(Discovery, ATopologyFileWithGpusReplacesTheHost) {
   const std::string file = files.write("node.xml", topology_xml(preset("mi355x")));
   EXPECT_EQ(discover({{"NCCL_TOPO_FILE", file}}).gpus.size(), 8);
-  EXPECT_THROW(discover({{"NCCL_TOPO_FILE", files.path("absent.xml")}}), BadInput);
+  EXPECT_EQ(discover({{"NCCL_TOPO_FILE", files.path("absent.xml")}}).name, "discovered");
   EXPECT_THAT([&] { discover({{"NCCL_TOPO_FILE", files.write("cut.xml", "<system>\n<cpu>\n<")}}); },
               testing::ThrowsMessage<BadInput>(HasSubstr("cut.xml:3: ")));
 }

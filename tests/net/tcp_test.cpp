@@ -59,7 +59,9 @@ TEST(NameFilter, FollowsNcclsGrammar) {
   EXPECT_TRUE(NameFilter("^=mlx5_1").accepts("mlx5_10"));
   EXPECT_TRUE(NameFilter("mlx5_0:2").accepts("mlx5_0", 2));
   EXPECT_FALSE(NameFilter("mlx5_0:2").accepts("mlx5_0", 1));
-  EXPECT_THROW(NameFilter("mlx5_0:first"), BadInput);
+  EXPECT_TRUE(NameFilter("=mlx5_0:2:0:1").accepts("mlx5_0", 2));
+  EXPECT_FALSE(NameFilter("=mlx5_0:2:0:1").accepts("mlx5_0", 1));
+  EXPECT_TRUE(NameFilter("=mlx5_0::0:1").accepts("mlx5_0", 2));
 }
 
 TEST(Interfaces, ASelectionOfNoneListsThoseThatExist) {

@@ -179,6 +179,7 @@ TEST(Hosts, TakeTheMachineFromRankZerosFileAndDumpIt) {
     const std::string dump = self.path("dump.xml");
     setenv("NCCL_TOPO_DUMP_FILE", dump.c_str(), 1);
     if (self.rank == 0) setenv("NCCL_TOPO_FILE", self.path("node.xml").c_str(), 1);
+    if (self.rank == 0) self.publish("node.xml", "<system><cpu>");
     ncclComm_t comm = nullptr;
     EXPECT_EQ(ncclCommInitRank(&comm, self.ranks, self.shared_id(), self.rank),
               ncclInvalidArgument);

@@ -106,7 +106,8 @@ TEST(Plugin, EveryVersionFollowsTheTableAndChangesNothingElse) {
     ASSERT_EQ(nccl.status, 0) << plugin_log;
     EXPECT_EQ(nccl.choose(kAllReduce, 1024), std::pair(kTreeLl, 4));
     EXPECT_EQ(nccl.choose(kAllReduce, 65536), std::pair(kTreeLl, 4));
-    EXPECT_EQ(nccl.choose(kAllReduce, 65537), std::pair(kRingLl128, kUntouched));
+    EXPECT_EQ(nccl.choose(kAllReduce, 65537),
+              version > 2 ? std::pair(kRingLl128, kUntouched) : kNothing);
     EXPECT_EQ(nccl.choose(kAllReduce, 65537, kTreeLl), std::pair(kNvlsSimple, 9));
     EXPECT_EQ(nccl.choose(kAllReduce, 1023), kNothing);
     EXPECT_EQ(nccl.choose(kAllReduce, 1048577), kNothing);
@@ -139,6 +140,19 @@ TEST(Plugin, ReadsTomlAndLeavesWhatARuleLeavesOpenToTheLibrary) {
   EXPECT_EQ(nccl.choose(kAllReduce, 1601, kRingSimple).first, kRingLl128);
   EXPECT_EQ(nccl.choose(kAllReduce, 1601, kNvlsSimple, 1).first, kRingLl);
   EXPECT_EQ(PluginClient(3, table).choose(kAllReduce, 1601).first, kRingSimple);
+}
+
+TEST(Plugin, WarnsAtTheLevelThatEachRcclCallsWarn) {
+  void* rccl = dlopen(RCCL_LOGGER, RTLD_NOW | RTLD_LOCAL);
+  ASSERT_NE(rccl, nullptr) << dlerror();
+  PluginClient plugin(4, "");
+  for (const auto& [version, warn] : {std::pair(22105, 2), {22606, 2}, {22707, 3}, {23004, 3}}) {
+    *static_cast<int*>(dlsym(rccl, "version_reported")) = version;
+    void* context = nullptr;
+    ASSERT_EQ(plugin.call(1, std::size_t{2}, std::size_t{1}, dlsym(rccl, "log_line"), &context), 0);
+    EXPECT_EQ(*static_cast<int*>(dlsym(rccl, "level_logged")), warn) << version;
+    plugin.call(3, context);
+  }
 }
 
 TEST(Plugin, ABadTableFailsTheCommunicatorAndNoTableChangesNothing) {

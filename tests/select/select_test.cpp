@@ -66,17 +66,29 @@ TEST(Select, ListsApplyByCollective) {
   EXPECT_THAT(job.reasons(job.call(alltoall, 1_MiB)), HasSubstr("does not apply to alltoall"));
 }
 
-TEST(Select, WhatIsForcedIsHonouredOrRefused) {
+TEST(Select, AVariableThatLeavesNothingToRunIsPassedOver) {
+  for (const auto& [collective, list] :
+       {std::pair(allgather, "tree"), {allreduce, "NVLS"}, {alltoall, "alltoall:ring"}}) {
+    const Selection job("mi300x", 1, 8, {{"NCCL_ALGO", list}, {"NCCL_PROTO", "LL"}});
+    const Choice choice = job.select(collective, 64_MiB);
+    EXPECT_EQ(choice.protocol, Protocol::ll);
+    EXPECT_THAT(job.reasons(job.call(collective, 64_MiB)), HasSubstr("passed over"));
+    EXPECT_THAT(unheeded_setting(job.selector().settings(), collective, choice),
+                testing::Optional(HasSubstr(fmt::format("NCCL_ALGO={}", list))));
+  }
+  const Selection small("cpu", 1, 8, {{"NCCL_MIN_NCHANNELS", "100"}});
+  EXPECT_LT(small.select(allreduce, 64_MiB).channels, 100);
+}
+
+TEST(Select, WhatAFlagOrReproducibleModeForcesIsHonouredOrRefused) {
   const auto refusal = [](const char* machine, Collective collective, const Variables& variables) {
     return refusal_of([&] { Selection(machine, 1, 8, variables).select(collective, 64_MiB); });
   };
-  EXPECT_THAT(refusal("mi300x", allgather, {{"NCCL_ALGO", "tree"}}),
-              AllOf(HasSubstr("NCCL_ALGO=tree"), HasSubstr("has only")));
-  EXPECT_THAT(refusal("mi300x", allreduce, {{"NCCL_ALGO", "NVLS"}}), HasSubstr("NCCL_ALGO=NVLS"));
-  EXPECT_THAT(refusal("mi300x", alltoall, {{"NCCL_ALGO", "alltoall:ring"}}),
-              HasSubstr("NCCL_ALGO"));
-  EXPECT_THAT(refusal("cpu", allreduce, {{"NCCL_MIN_NCHANNELS", "100"}}),
-              HasSubstr("NCCL_MIN_NCHANNELS"));
+  Settings flagged;
+  flagged.algorithms = Forced::by_flag("--algo", "tree", parse_algorithms);
+  EXPECT_THAT(
+      refusal_of([&] { Selection(preset("mi300x"), 1, 8, flagged).select(allgather, 1_MiB); }),
+      AllOf(HasSubstr("--algo tree"), HasSubstr("has only")));
   EXPECT_THAT(refusal("mi300x", allreduce, {{"NCCL_ALGO", "ring"}, {"LOCKSTEP_REPRODUCIBLE", "1"}}),
               HasSubstr("LOCKSTEP_REPRODUCIBLE"));
 }

@@ -14,31 +14,89 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-TEST(Settings, AMalformedValueNamesItsVariable) {
-  const Variables malformed{{"NCCL_ALGO", "rng"},
-                            {"NCCL_PROTO", "ll;simple"},
-                            {"NCCL_MIN_NCHANNELS", "4x"},
-                            {"NCCL_MAX_CTAS", "0"},
-                            {"NCCL_BUFFSIZE", "100"},
-                            {"NCCL_LL_BUFFSIZE", "-1"},
-                            {"NCCL_P2P_DISABLE", "yes"},
-                            {"NCCL_IB_HCA", "mlx5_0:first"},
-                            {"NCCL_IB_TIMEOUT", "32"},
-                            {"NCCL_NET_GDR_LEVEL", "far"},
-                            {"NCCL_DEBUG", "loud"},
-                            {"NCCL_DEBUG_SUBSYS", "^"},
-                            {"RCCL_DDA_THRESHOLD", "lots"},
-                            {"LOCKSTEP_BACKEND", "tpu"},
-                            {"LOCKSTEP_TIMEOUT_MS", "0"},
-                            {"LOCKSTEP_TABLE", "/absent"},
-                            {"NCCL_IB_QPS_PER_CONNECTION", "129"}};
+TEST(Settings, AMalformedValueOfOurOwnIsAnErrorThatNamesItsVariable) {
+  const Variables malformed{{"LOCKSTEP_BACKEND", "tpu"},         {"LOCKSTEP_TIMEOUT_MS", "0"},
+                            {"LOCKSTEP_REPRODUCIBLE", "yes"},    {"LOCKSTEP_NET_OFFLOAD", "2"},
+                            {"LOCKSTEP_NIC_PAGE_ENTRIES", "4x"}, {"LOCKSTEP_TABLE", "/absent"}};
   for (const auto& variable : malformed) {
     EXPECT_THAT(refusal_of([&] { Settings::from({variable}); }),
                 HasSubstr(variable.first + "=" + variable.second));
   }
-  EXPECT_EQ(
-      refusal_of([] { Settings::from({{"NCCL_MIN_CTAS", "8"}, {"NCCL_MAX_NCHANNELS", "4"}}); }),
-      "NCCL_MIN_CTAS=8 is greater than NCCL_MAX_NCHANNELS=4");
+}
+
+TEST(Settings, NoValueOfAnRcclOrNcclVariableStopsAJob) {
+  for (const std::string_view name : variable_names()) {
+    if (name.starts_with("LOCKSTEP_")) continue;
+    for (const char* text :
+         {"0", "1", "-1", "-2", "-7", "60", "100000", "0x400000", "0x", "4x", "1.5",
+          "99999999999999999999", "true", "^", ":", ";,", "a:b:c", "/absent"}) {
+      SCOPED_TRACE(fmt::format("{}={}", name, text));
+      EXPECT_NO_THROW(test::Selection("mi300x", 2, 2, {{std::string(name), text}})
+                          .select(Collective::allgather, 64_KiB));
+    }
+  }
+}
+
+TEST(Settings, AValueThatIsNotUsedAsWrittenIsCorrectedAsNcclDoes) {
+  struct Correction {
+    const char* name;
+    const char* written;
+    const char* meant;
+  };
+  for (const auto& [name, written, meant] :
+       std::initializer_list<Correction>{{"NCCL_ALGO", "rng,tree", "tree"},
+                                         {"NCCL_ALGO", "ring;allgatherv:ring", "ring"},
+                                         {"NCCL_PROTO", "ll;simple", "ll"},
+                                         {"NCCL_MIN_NCHANNELS", "4x", "4"},
+                                         {"NCCL_MIN_NCHANNELS", "224", "128"},
+                                         {"NCCL_MAX_NCHANNELS", "0", "1"},
+                                         {"NCCL_MAX_CTAS", "0", ""},
+                                         {"NCCL_BUFFSIZE", "100", "2K"},
+                                         {"NCCL_P2P_DISABLE", "yes", "0"},
+                                         {"NCCL_P2P_DISABLE", "2", "0"},
+                                         {"NCCL_IB_DISABLE", "2", "1"},
+                                         {"NCCL_NET", "AWS Libfabric", ""},
+                                         {"RCCL_DDA_THRESHOLD", "lots", ""},
+                                         {"NCCL_TUNER_CONFIG_FILE", "/absent", ""},
+                                         {"NCCL_IB_QPS_PER_CONNECTION", "129", "128"}}) {
+    const Settings settings = Settings::from({{name, written}});
+    EXPECT_EQ(settings.shared(), Settings::from({{name, meant}}).shared()) << name;
+    EXPECT_THAT(settings.corrections, ElementsAre(HasSubstr(fmt::format("{}={}", name, written))));
+  }
+  EXPECT_EQ(Settings::from({{"NCCL_IB_TIMEOUT", "60"}}).ib_timeout, 0);
+  EXPECT_EQ(Settings::from({{"NCCL_DEBUG", "debug"}}).log.level, Settings{}.log.level);
+  EXPECT_EQ(Settings::from({{"NCCL_TOPO_FILE", "/absent"}}).topo_file, "");
+}
+
+TEST(Settings, ChannelBoundsThatCrossAreSettledAsInNccl) {
+  const auto bounds = [](const Variables& variables) {
+    const Settings settings = Settings::from(variables);
+    EXPECT_EQ(settings.corrections.size(), 1);
+    return std::pair(settings.min_channels().value_or(0), settings.max_channels().value_or(0));
+  };
+  EXPECT_EQ(bounds({{"NCCL_MIN_CTAS", "8"}, {"NCCL_MAX_CTAS", "4"}}), std::pair(4, 4));
+  EXPECT_EQ(bounds({{"NCCL_MIN_NCHANNELS", "112"}, {"NCCL_MAX_CTAS", "4"}}), std::pair(112, 112));
+}
+
+TEST(Settings, OtherSpellingsThatNcclKnowsNeedNoCorrection) {
+  const Settings settings = Settings::from({{"NCCL_IB_TC", "-1"},
+                                            {"NCCL_IB_SL", "-1"},
+                                            {"NCCL_DEBUG", "ABORT"},
+                                            {"NCCL_BUFFSIZE", "0x400000"},
+                                            {"NCCL_LL_BUFFSIZE", "-2"},
+                                            {"NCCL_MAX_NRINGS", "6"},
+                                            {"NCCL_NET", "Socket"},
+                                            {"NCCL_P2P_LEVEL", "LOC"},
+                                            {"NCCL_NET_GDR_LEVEL", "PXN"}});
+  EXPECT_THAT(settings.corrections, ElementsAre());
+  EXPECT_EQ(settings.ib_traffic_class, 0);
+  EXPECT_EQ(settings.log.level, LogLevel::info);
+  EXPECT_EQ(settings.buffsize, 4_MiB);
+  EXPECT_EQ(settings.ll_buffsize, std::nullopt);
+  EXPECT_EQ(settings.max_channels(), 6);
+  EXPECT_TRUE(settings.ib_disable && settings.p2p_disable);
+  EXPECT_EQ(settings.net_gdr_level, GdrLevel::pxb);
+  EXPECT_EQ(Settings::from({{"NCCL_NET_GDR_LEVEL", "NVL"}}).net_gdr_level, GdrLevel::loc);
 }
 
 TEST(Settings, ValuesAreReadAsNcclWritesThem) {
@@ -102,8 +160,10 @@ TEST(Settings, AConfigurationFileIsReadAsPeopleWriteIt) {
                                 "NCCL_IB_HCA=\"=mlx5\"\r\n",
                                 "f"),
             (Variables{{"NCCL_ALGO", "ring"}, {"NCCL_IB_HCA", "=mlx5"}}));
-  EXPECT_EQ(refusal_of([] { parse_configuration("\nNCCL_ALGO ring", "f"); }),
-            "f:2: expected NAME=VALUE");
+  std::vector<std::string> skipped;
+  EXPECT_EQ(parse_configuration("\nNCCL_ALGO ring\nNCCL_PROTO=LL", "f", &skipped),
+            (Variables{{"NCCL_PROTO", "LL"}}));
+  EXPECT_THAT(skipped, ElementsAre(HasSubstr("f:2: expected NAME=VALUE")));
 }
 
 TEST(Settings, TheEnvironmentWinsOverTheFileAndFlagsOverBoth) {
@@ -117,7 +177,9 @@ TEST(Settings, TheEnvironmentWinsOverTheFileAndFlagsOverBoth) {
               HasSubstr("choice: tree (forced), ll128 (forced)"));
   EXPECT_THAT(explained("--proto simple", "NCCL_ALGO=ring NCCL_CONF_FILE=" + file).out,
               HasSubstr("choice: ring (forced), simple (forced)"));
-  EXPECT_THAT(explained("", "NCCL_CONF_FILE=/absent").err, HasSubstr("NCCL_CONF_FILE"));
+  const test::Outcome absent = explained("", "NCCL_CONF_FILE=/absent");
+  EXPECT_EQ(absent.status, 0);
+  EXPECT_THAT(absent.err, HasSubstr("NCCL_CONF_FILE"));
 }
 
 TEST(Settings, TheLogNamesVariablesWithNoEffectAndObeysItsFilters) {
@@ -158,8 +220,6 @@ TEST(Settings, AFifoOfAnySizeGivesProvedPlans) {
       EXPECT_NO_THROW(job.prove()) << size << name_of(protocol);
     }
   }
-  EXPECT_THAT(refusal_of([] { Settings::from({{"NCCL_BUFFSIZE", "2047"}}); }),
-              HasSubstr("from 2 KiB to 1 GiB"));
 }
 
 }  // namespace

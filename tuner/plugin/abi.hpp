@@ -11,6 +11,7 @@ enum class Result : int { success = 0, internal_error = 3, invalid_usage = 5 };
 /// Later values name collectives that have no choice of algorithm.
 enum class Function : int { broadcast, reduce, allgather, reducescatter, allreduce };
 
+/// As NCCL numbers them. RCCL from ROCm 7.2 has one more level before these.
 enum class Level : int { warn = 2, info = 3 };
 inline constexpr unsigned long kTuningSubsystem = 64;
 using Logger = void (*)(Level, unsigned long subsystems, const char* file, int line,

@@ -1,4 +1,6 @@
 // liblockstep-tuner.so: makes stock RCCL and NCCL follow the table in NCCL_TUNER_CONFIG_FILE.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -79,9 +81,23 @@ bool is_decidable(const Rule& rule) {
          });
 }
 
+/// Whether the logger's library numbers its levels from ERROR. RCCL, which alone exports
+/// ncclAllToAllv, began to while its version was 2.27.7.
+bool has_error_level(Logger logger) {
+  Dl_info place{};
+  if (dladdr(reinterpret_cast<void*>(logger), &place) == 0) return false;
+  const std::unique_ptr<void, int (*)(void*)> library(
+      dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  if (!library || dlsym(library.get(), "ncclAllToAllv") == nullptr) return false;
+  const auto get_version = reinterpret_cast<int (*)(int*)>(dlsym(library.get(), "ncclGetVersion"));
+  int version = 0;
+  return get_version != nullptr && get_version(&version) == 0 && version >= 22707;
+}
+
 void tell(Logger logger, Level level, const char* text) {
-  if (logger != nullptr)
-    logger(level, kTuningSubsystem, "lockstep-tuner", 0, "TUNER/Lockstep: %s", text);
+  if (logger == nullptr) return;
+  if (has_error_level(logger)) level = static_cast<Level>(static_cast<int>(level) + 1);
+  logger(level, kTuningSubsystem, "lockstep-tuner", 0, "TUNER/Lockstep: %s", text);
 }
 
 Table plugin_table(Logger logger) {
@@ -159,12 +175,15 @@ Result edit_costs(void* context, Function function, std::size_t bytes, int pipe_
   return Result::success;
 }
 
-/// Version 2 has no cost table, so only a single pair can be named.
+/// Version 2 has no cost table, so only a single pair can be named. Nor does it say whether LL128
+/// can run, and RCCL 2.21 would answer with LL's code on any GPU but gfx90a, so that is never
+/// named.
 Result choose_v2(void* context, Function function, std::size_t bytes, int collnet_support,
                  int nvls_support, int pipe_ops, int* algorithm, int* protocol,
                  int* channels) noexcept {
   if (context == nullptr) return Result::internal_error;
   const Members available = pairs_where([&](int pair) {
+    if (protocol_of(pair) == Protocol::ll128) return false;
     const bool simple = protocol_of(pair) == Protocol::simple;
     const bool allreduce = function == Function::allreduce;
     const bool rooted = function == Function::broadcast || function == Function::reduce;

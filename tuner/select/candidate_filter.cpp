@@ -14,6 +14,11 @@ Members forced_members(const Forced& forced, Collective collective) {
   return named == forced.named.end() ? forced.usual : named->second;
 }
 
+std::string passed_over(const Forced& forced, Collective collective) {
+  return fmt::format("{} allows nothing that can run this {}, so it is passed over", forced.origin,
+                     collective);
+}
+
 std::string rule_title(const Table& table, const Rule& rule) {
   return fmt::format("table {}:{}{}", table.origin, rule.line,
                      rule.name.empty() ? "" : fmt::format(" ({})", rule.name));
@@ -132,7 +137,8 @@ ChoiceSet CandidateFilter::standing_set() const {
   return all;
 }
 
-/// Gives each candidate the channels that the settings demand, and sees whether it can run so.
+/// Gives each candidate the channels that the settings demand, and sees whether it can run so. A
+/// minimum, unlike a flag's exact number, yields to the thread blocks that a rank has.
 void CandidateFilter::drop_unrunnable() {
   for (Entry& entry : entries_) {
     Choice& choice = entry.choice;
@@ -141,8 +147,7 @@ void CandidateFilter::drop_unrunnable() {
     if (!why && choice.channels == 0 &&
         least_channels() > channels_used(topology_, call_, choice)) {
       choice.channels = *least_channels();
-      why = obstacle(topology_, call_, choice);
-      if (why) *why += ", and NCCL_MIN_NCHANNELS or NCCL_MIN_CTAS asks for that many";
+      while (choice.channels > 0 && obstacle(topology_, call_, choice)) --choice.channels;
     }
     entry.runnable = entry.standing = !why;
     entry.dropped = std::move(why).value_or("");
@@ -151,15 +156,28 @@ void CandidateFilter::drop_unrunnable() {
 
 void CandidateFilter::apply_settings() {
   const ChoiceSet allowed = forced_choices(settings_, call_.collective);
-  const auto force = [&](const Forced& forced, ChoiceSet set) {
+  const auto can_run = [&](ChoiceSet set) {
+    return std::ranges::any_of(
+        entries_, [&](const Entry& e) { return e.runnable && set.contains(e.choice); });
+  };
+  // Where the two lists do not go together, the algorithms yield: protocols are excluded for
+  // safety.
+  const bool protocols_hold =
+      settings_.protocols.strict ||
+      can_run({settings_.algorithms.strict ? allowed.algorithms : kEverything, allowed.protocols});
+  const bool algorithms_hold =
+      settings_.algorithms.strict ||
+      can_run({allowed.algorithms, protocols_hold ? allowed.protocols : kEverything});
+  const auto force = [&](const Forced& forced, ChoiceSet set, bool holds) {
     if (set == ChoiceSet{}) return;
+    if (!holds) return note([&] { return passed_over(forced, call_.collective); });
     narrow(
         Decider::forced, [&](const Entry& entry) { return set.contains(entry.choice); },
         [&](const Entry&) { return forced.origin + " excludes it"; });
     note([&] { return fmt::format("{} forces {}", forced.origin, describe(set)); });
   };
-  force(settings_.algorithms, {.algorithms = allowed.algorithms});
-  force(settings_.protocols, {.protocols = allowed.protocols});
+  force(settings_.algorithms, {.algorithms = allowed.algorithms}, algorithms_hold);
+  force(settings_.protocols, {.protocols = allowed.protocols}, protocols_hold);
   if (allowed.algorithms != forced_members(settings_.algorithms, call_.collective)) {
     note([&] {
       return fmt::format("{} does not apply to {}, as in RCCL", settings_.algorithms.origin,
@@ -343,6 +361,14 @@ ChoiceSet forced_choices(const Settings& settings, Collective collective) {
     return ChoiceSet{.algorithms = set.algorithms}.contains(choice);
   });
   return meant ? set : ChoiceSet{.protocols = set.protocols};
+}
+
+std::optional<std::string> unheeded_setting(const Settings& settings, Collective collective,
+                                            Choice choice) {
+  const ChoiceSet allowed = forced_choices(settings, collective);
+  if (allowed.contains(choice)) return std::nullopt;
+  const bool algorithm_allowed = ChoiceSet{.algorithms = allowed.algorithms}.contains(choice);
+  return passed_over(algorithm_allowed ? settings.protocols : settings.algorithms, collective);
 }
 
 Choice decide(const Topology& topology, const Settings& settings, const Call& call,

@@ -3,17 +3,6 @@
 #include "model/algorithms/planner.hpp"
 
 namespace lockstep::tuner {
-namespace {
-
-/// Unlike a variable's list, a flag's holds for every collective.
-Forced forced_by_flag(std::string_view flag, std::string_view list,
-                      Members (*parse_names)(std::string_view)) {
-  Forced forced{.origin = fmt::format("{} {}", flag, list), .usual = parse_names(list)};
-  for (const Collective collective : every<Collective>()) forced.named[collective] = forced.usual;
-  return forced;
-}
-
-}  // namespace
 
 void JobOptions::ask_for_algorithms(std::string list) {
   algorithms = std::move(list);
@@ -37,23 +26,24 @@ JobOptions JobOptions::forcing(Choice choice) const {
 
 Settings JobOptions::read_settings() const {
   // A variable that an option replaces is not read, so it may be malformed.
-  Variables variables = environment_variables();
+  std::vector<std::string> skipped;
+  Variables variables = environment_variables(&skipped);
   if (!algorithms.empty()) variables.erase("NCCL_ALGO");
   if (!protocols.empty()) variables.erase("NCCL_PROTO");
   if (!table.empty()) {
     variables.erase("LOCKSTEP_TABLE");
     variables.erase("NCCL_TUNER_CONFIG_FILE");
   }
-  Settings settings = applied_to(Settings::from(variables));
+  Settings settings = applied_to(Settings::from(variables, std::move(skipped)));
   if (!table.empty()) settings.use_table(table);
   return settings;
 }
 
 Settings JobOptions::applied_to(Settings settings) const {
   if (!algorithms.empty())
-    settings.algorithms = forced_by_flag("--algo", algorithms, parse_algorithms);
+    settings.algorithms = Forced::by_flag("--algo", algorithms, parse_algorithms);
   if (!protocols.empty())
-    settings.protocols = forced_by_flag("--proto", protocols, parse_protocols);
+    settings.protocols = Forced::by_flag("--proto", protocols, parse_protocols);
   settings.channels = channels;
   return settings;
 }

@@ -33,6 +33,10 @@ struct Explanation {
   std::vector<Candidate> candidates;
 };
 
+/// A warning, if NCCL_ALGO or NCCL_PROTO had to be passed over to arrive at `choice`.
+std::optional<std::string> unheeded_setting(const Settings& settings, Collective collective,
+                                            Choice choice);
+
 /// May be used from several threads.
 class Selector {
  public:
@@ -41,7 +45,7 @@ class Selector {
 
   /// The choice for `rank`'s call. Each message of a point-to-point call gets its own, which is the
   /// same at both of its ends; the result is then that of the largest message to or from a peer.
-  /// Throws BadInput if what the settings force cannot run.
+  /// Throws BadInput if what a flag or LOCKSTEP_REPRODUCIBLE forces cannot run.
   Choice select(Call& call, Rank rank) const;
 
   /// How select() comes to its result. It prices every candidate, so it is much slower.

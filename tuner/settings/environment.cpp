@@ -29,23 +29,21 @@ std::string_view without_quotes(std::string_view text) {
 std::vector<std::filesystem::path> configuration_files(const Variables& environment) {
   std::vector<std::filesystem::path> files;
   const auto named = environment.find("NCCL_CONF_FILE");
-  if (named != environment.end() && !named->second.empty()) {
-    if (access(named->second.c_str(), R_OK) != 0) {
-      throw BadInput("NCCL_CONF_FILE={}: cannot read the file", named->second);
-    }
-    files = {named->second};
-  } else if (const char* home = std::getenv("HOME")) {
+  const bool is_named = named != environment.end() && !named->second.empty();
+  if (const char* home = std::getenv("HOME"); home != nullptr && !is_named) {
     files = {std::filesystem::path(home) / ".rccl.conf",
              std::filesystem::path(home) / ".nccl.conf"};
   }
   files.insert(files.end(), {"/etc/rccl.conf", "/etc/nccl.conf"});
   std::erase_if(files, [](const auto& file) { return access(file.c_str(), R_OK) != 0; });
+  if (is_named) files.emplace(files.begin(), named->second);
   return files;
 }
 
 }  // namespace
 
-Variables parse_configuration(std::string_view text, std::string_view origin) {
+Variables parse_configuration(std::string_view text, std::string_view origin,
+                              std::vector<std::string>* skipped) {
   Variables variables;
   Lines lines(text);
   while (const std::optional<std::string_view> next = lines.next()) {
@@ -54,7 +52,10 @@ Variables parse_configuration(std::string_view text, std::string_view origin) {
     if (line.starts_with("export ")) line.remove_prefix(std::string_view("export ").size());
     const std::size_t equals = line.find('=');
     if (equals == std::string_view::npos) {
-      throw BadInput("{}:{}: expected NAME=VALUE", origin, lines.number());
+      if (skipped == nullptr) continue;
+      skipped->push_back(
+          fmt::format("{}:{}: expected NAME=VALUE; the line is ignored", origin, lines.number()));
+      continue;
     }
     const std::string_view value = line.substr(equals + 1);
     variables[std::string(without_blanks(line.substr(0, equals)))] =
@@ -63,7 +64,7 @@ Variables parse_configuration(std::string_view text, std::string_view origin) {
   return variables;
 }
 
-Variables environment_variables() {
+Variables environment_variables(std::vector<std::string>* skipped) {
   Variables variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
@@ -72,7 +73,13 @@ Variables environment_variables() {
     if (is_setting(name)) variables.emplace(name, text.substr(equals + 1));
   }
   for (const std::filesystem::path& file : configuration_files(variables)) {
-    variables.merge(parse_configuration(read_file(file, kMaxConfigurationBytes), file.string()));
+    try {
+      variables.merge(
+          parse_configuration(read_file(file, kMaxConfigurationBytes), file.string(), skipped));
+    } catch (const BadInput& error) {
+      if (skipped == nullptr) continue;
+      skipped->push_back(fmt::format("{}; that NCCL_CONF_FILE is ignored", error.what()));
+    }
   }
   return variables;
 }

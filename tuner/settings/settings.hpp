@@ -21,12 +21,16 @@ namespace lockstep::tuner {
 using Variables = std::map<std::string, std::string, std::less<>>;
 
 /// The NCCL_, RCCL_ and LOCKSTEP_ variables of the configuration files, under the environment's.
-Variables environment_variables();
+/// `skipped` gets a message for each file or line that could not be read.
+Variables environment_variables(std::vector<std::string>* skipped = nullptr);
 
-/// Reads KEY=VALUE lines. Throws BadInput with `origin` and the line.
-Variables parse_configuration(std::string_view text, std::string_view origin);
+/// Reads KEY=VALUE lines. `skipped` gets a message, which starts with `origin`, for any other line.
+Variables parse_configuration(std::string_view text, std::string_view origin,
+                              std::vector<std::string>* skipped = nullptr);
 
 enum class BackendKind : std::uint8_t { gpu, cpu };
+
+enum class SocketFamily : std::uint8_t { any, ipv4, ipv6 };
 
 /// How far apart two devices are on the PCIe tree: the values of NCCL_NET_GDR_LEVEL.
 enum class GdrLevel : std::uint8_t { loc, pix, pxb, phb, sys };
@@ -36,12 +40,20 @@ struct Forced {
   std::string origin;  ///< as the user wrote it: "NCCL_ALGO=ring"
   Members usual = kEverything;
   std::map<Collective, Members> named;  ///< lists with a collective's name before them
+  /// A list that leaves a call no way to run is an error if a flag gave it. A variable's is then
+  /// passed over, as in RCCL.
+  bool strict = false;
+
+  /// A flag's list, which holds for every collective. Throws BadInput for an unknown name.
+  static Forced by_flag(std::string_view flag, std::string_view list,
+                        Members (*parse_names)(std::string_view));
 };
 
 struct Settings {
-  /// Throws BadInput, naming the variable, for a malformed value. An empty value is unset.
-  static Settings from(const Variables& variables);
-  static Settings from_environment() { return from(environment_variables()); }
+  /// An empty value is unset. Throws BadInput, naming the variable, if a LOCKSTEP_ one is
+  /// malformed. Any other is taken as RCCL or NCCL would take it, and adds to `corrections`.
+  static Settings from(const Variables& variables, std::vector<std::string> corrections = {});
+  static Settings from_environment();
 
   // Selection
   Forced algorithms;
@@ -83,21 +95,31 @@ struct Settings {
   int ib_traffic_class = 0;
   int ib_service_level = 0;
   int ib_qps_per_connection = 1;
+  int ib_pci_relaxed_ordering = 2;  ///< 0 never, 1 always, 2 where the NIC has it
+  bool gdr_flush_disable = false;
+  std::optional<bool> dmabuf_enable;  ///< RCCL's default is off, and NCCL's on
   std::string socket_ifname;
+  SocketFamily socket_family = SocketFamily::any;
   std::optional<GdrLevel> net_gdr_level;
   bool net_shared_host_hugepages = true;
   int nic_page_entries = 0;  ///< 0 takes the device's limit
   std::optional<bool> net_offload;
+  bool local_register = true;
+  bool win_enable = true;
 
   // The process
   BackendKind backend = BackendKind::gpu;
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  std::string comm_id;  ///< host:port, where ranks meet that pass no id between them
+  bool blocking = true;
   std::string host_id;
   std::string topo_file;
   std::string topo_dump_file;
   std::string dump_file;
-  LogSettings log;
+  LogSettings log{.level = LogLevel::error};
 
+  /// Values that are not used as they were written. They are printed without NCCL_DEBUG.
+  std::vector<std::string> corrections;
   /// Variables that have no effect, and flaws of the user's table.
   std::vector<std::string> warnings;
 
@@ -117,6 +139,8 @@ struct Settings {
 
   /// Opens the log, and writes the version and the warnings to it.
   Log open_log() const;
+  /// For the commands: the corrections and warnings, on standard error.
+  void print_warnings() const;
 };
 
 /// Compares two ranks' Settings::shared(): "NCCL_ALGO is 'ring' on rank 0 but unset on rank 3".
@@ -132,6 +156,12 @@ template <>
 struct lockstep::Spelling<lockstep::tuner::BackendKind> {
   static constexpr std::string_view what = "backend";
   static constexpr std::array names{"gpu", "cpu"};
+};
+
+template <>
+struct lockstep::Spelling<lockstep::tuner::SocketFamily> {
+  static constexpr std::string_view what = "address family";
+  static constexpr std::array names{"AF_UNSPEC", "AF_INET", "AF_INET6"};
 };
 
 template <>

@@ -1,7 +1,16 @@
 #include "tuner/calibrate/objective.hpp"
 
+#include <ceres/covariance.h>
+#include <ceres/crs_matrix.h>
+#include <ceres/evaluation_callback.h>
+#include <ceres/loss_function.h>
+#include <ceres/normal_prior.h>
+#include <ceres/problem.h>
+#include <ceres/solver.h>
+
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 namespace lockstep::tuner {
@@ -19,6 +28,8 @@ constexpr double kOwnLinkLatencySpread = 0.1;
 /// So such a row counts only this much when it is slower than predicted.
 constexpr double kWeightOfSlowChoice = 0.6;
 constexpr double kLargestShift = 6;
+/// The standard deviation with which a shift may pass its bound during a descent.
+constexpr double kBoundSlack = 0.005;
 constexpr double kDifferenceStep = 1e-4;
 
 /// Added to a time before it is scaled, so that one which starts at 0 can move.
@@ -26,43 +37,168 @@ double offset_of(const Parameter& parameter) {
   return parameter.quantity == Quantity::time ? 0.05 : 0;
 }
 
-double prior_precision(const Parameter& a, const Parameter& b) {
-  const double same = &a == &b ? 1 : 0;
-  if (!a.protocol || !b.protocol) {
-    return same / std::pow(a.quantity == Quantity::time ? kSharedSpread : kLinkSpread, 2);
+/// The prior's residuals are these rows times the shifts. A *family* is one parameter in each of
+/// the protocols; a member that is not free stays at 0.
+ceres::Matrix prior_rows(std::span<const Parameter* const> free) {
+  constexpr std::size_t kProtocols = every<Protocol>().size();
+  const auto count = static_cast<Eigen::Index>(free.size());
+  ceres::Matrix rows(count * (kProtocols + 1), count);
+  std::fill_n(rows.data(), rows.size(), 0.0);
+  std::map<std::string, Eigen::Index> first_rows;
+  for (Eigen::Index i = 0; i < count; ++i) {
+    const Parameter& parameter = *free[i];
+    const Eigen::Index own_row = i * static_cast<Eigen::Index>(kProtocols + 1);
+    if (!parameter.protocol) {
+      rows(own_row, i) = 1 / (parameter.quantity == Quantity::time ? kSharedSpread : kLinkSpread);
+      continue;
+    }
+    const std::string family = parameter.name.substr(parameter.name.find('.'));
+    const double own = family == ".gpu_link.latency_us" ? kOwnLinkLatencySpread : kOwnSpread;
+    Eigen::Index row = first_rows.try_emplace(family, own_row).first->second;
+    rows(row++, i) = 1 / (kProtocols * kSharedSpread);   // the family's mean
+    for (const Protocol protocol : every<Protocol>()) {  // each member's distance from it
+      rows(row++, i) = ((protocol == parameter.protocol ? 1 : 0) - 1.0 / kProtocols) / own;
+    }
   }
-  if (a.name.substr(a.name.find('.')) != b.name.substr(b.name.find('.'))) return 0;
-  constexpr double kProtocols = every<Protocol>().size();
-  const double own = a.name.ends_with("gpu_link.latency_us") ? kOwnLinkLatencySpread : kOwnSpread;
-  return (same - 1 / kProtocols) / std::pow(own, 2) + 1 / std::pow(kProtocols * kSharedSpread, 2);
+  return rows;
 }
 
 /// An observation under one set of parameters.
 struct Prediction {
-  Vector log_times;  ///< of each way
-  Vector shares;     ///< how much each way counts; they add up to 1
-  double residual = 0;
-  double weight = 0;
+  double residual = 0;         ///< the logarithm of predicted over measured time
+  std::vector<double> slopes;  ///< of the residual along each shift
+};
 
-  void make(const Observation& observation, const Performance& performance, double blur) {
-    log_times.clear();
-    shares.clear();
-    for (const Way& way : observation.ways)
-      log_times.push_back(std::log(way.demand.time(performance).count()));
-    const double fastest = std::ranges::min(log_times);
-    for (const double time : log_times) shares.push_back(std::exp((fastest - time) / blur));
-    const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
-    for (double& share : shares) share /= sum;
-    residual = fastest - blur * std::log(sum) - std::log(observation.row.time.count());
-    weight = observation.weight * (shares.size() > 1 && residual < 0 ? kWeightOfSlowChoice : 1);
+/// `nudged[i]` is `performance` with shift i larger by kDifferenceStep; none if slopes are not
+/// needed.
+Prediction predict_observation(const Observation& observation, const Performance& performance,
+                               std::span<const Parameter* const> free,
+                               std::span<const Performance> nudged, double blur) {
+  std::vector<double> log_times;
+  std::vector<double> shares;
+  for (const Way& way : observation.ways)
+    log_times.push_back(std::log(way.demand.time(performance).count()));
+  // The fastest way's time, as a soft minimum.
+  const double fastest = std::ranges::min(log_times);
+  for (const double time : log_times) shares.push_back(std::exp((fastest - time) / blur));
+  const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
+  Prediction prediction{fastest - blur * std::log(sum) - std::log(observation.row.time.count()),
+                        std::vector<double>(nudged.size())};
+  for (std::size_t w = 0; w < shares.size(); ++w) {
+    const auto& [protocol, demand] = observation.ways[w];
+    for (std::size_t i = 0; i < nudged.size() && shares[w] / sum > 0.01; ++i) {
+      if (free[i]->protocol.value_or(protocol) != protocol) continue;
+      const double change = std::log(demand.time(nudged[i]).count()) - log_times[w];
+      prediction.slopes[i] += shares[w] / sum * change / kDifferenceStep;
+    }
   }
+  return prediction;
+}
+
+/// Hands Ceres a prediction that has already been made, or only the part of it above `floor`.
+class PredictedResidual final : public ceres::CostFunction {
+ public:
+  PredictedResidual(const Prediction& prediction, int shifts, double floor)
+      : prediction_(prediction), floor_(floor) {
+    set_num_residuals(1);
+    mutable_parameter_block_sizes()->push_back(shifts);
+  }
+
+  bool Evaluate(const double* const*, double* residual, double** slopes) const override {
+    *residual = std::max(prediction_.residual, floor_);
+    if (slopes == nullptr) return true;
+    std::ranges::transform(prediction_.slopes, slopes[0],
+                           [&](double slope) { return *residual > floor_ ? slope : 0; });
+    return true;
+  }
+
+ private:
+  const Prediction& prediction_;
+  double floor_;
+};
+
+/// Keeps the shifts within their bounds. Ceres's own bounds cut short a step that was found without
+/// them, and so stall where several parameters lie on one, as efficiencies of 1 do.
+class BoundPenalty final : public ceres::CostFunction {
+ public:
+  explicit BoundPenalty(const Objective& objective) : objective_(objective) {
+    set_num_residuals(static_cast<int>(objective.free().size()));
+    mutable_parameter_block_sizes()->push_back(num_residuals());
+  }
+
+  bool Evaluate(const double* const* shifts, double* residuals, double** slopes) const override {
+    const std::size_t count = num_residuals();
+    if (slopes != nullptr) std::fill_n(slopes[0], count * count, 0.0);
+    for (std::size_t i = 0; i < count; ++i) {
+      residuals[i] = (shifts[0][i] - objective_.bounded(i, shifts[0][i])) / kBoundSlack;
+      if (slopes != nullptr && residuals[i] != 0) slopes[0][i * (count + 1)] = 1 / kBoundSlack;
+    }
+    return true;
+  }
+
+ private:
+  const Objective& objective_;
 };
 
 }  // namespace
 
-double dot(const Vector& a, const Vector& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
+/// Ceres asks for each residual apart, so all the predictions for a point are made beforehand.
+class Objective::Problem final : ceres::EvaluationCallback {
+ public:
+  /// Ceres works on `shifts` in place.
+  Problem(const Objective& objective, Shifts& shifts, Smoothing smoothing)
+      : objective_(objective),
+        shifts_(shifts),
+        smoothing_(smoothing),
+        predictions_(objective.observations_.size()),
+        problem_({.evaluation_callback = this}) {
+    const auto count = static_cast<int>(shifts.size());
+    problem_.AddResidualBlock(
+        new ceres::NormalPrior(prior_rows(objective.free_), ceres::Vector::Zero(count)), nullptr,
+        shifts.data());
+    problem_.AddResidualBlock(new BoundPenalty(objective), nullptr, shifts.data());
+    for (std::size_t i = 0; i < predictions_.size(); ++i) {
+      const Observation& observation = objective.observations_[i];
+      const double always = observation.ways.size() > 1 ? kWeightOfSlowChoice : 1;
+      add(predictions_[i], observation.weight * always, -HUGE_VAL);
+      if (always < 1) add(predictions_[i], observation.weight * (1 - always), 0);
+    }
+  }
+
+  ceres::Problem& get() { return problem_; }
+
+  void PrepareForEvaluation(bool with_slopes, bool) override {
+    Performance here = objective_.start_;
+    for (std::size_t i = 0; i < shifts_.size(); ++i) {
+      objective_.free_[i]->set(here, objective_.shifted(i, shifts_[i]));
+    }
+    std::vector nudged(with_slopes ? shifts_.size() : 0, here);
+    for (std::size_t i = 0; i < nudged.size(); ++i) {
+      objective_.free_[i]->set(nudged[i], objective_.shifted(i, shifts_[i] + kDifferenceStep));
+    }
+    std::ranges::transform(
+        objective_.observations_, predictions_.begin(), [&](const Observation& observation) {
+          return predict_observation(observation, here, objective_.free_, nudged, smoothing_.blur);
+        });
+  }
+
+ private:
+  /// Adds weight * log(1 + (residual / noise)^2 / 2).
+  void add(const Prediction& prediction, double weight, double floor) {
+    const double noise = smoothing_.noise;
+    problem_.AddResidualBlock(
+        new PredictedResidual(prediction, static_cast<int>(shifts_.size()), floor),
+        new ceres::ScaledLoss(new ceres::CauchyLoss(std::sqrt(2.0) * noise),
+                              weight / (noise * noise), ceres::TAKE_OWNERSHIP),
+        shifts_.data());
+  }
+
+  const Objective& objective_;
+  Shifts& shifts_;
+  Smoothing smoothing_;
+  std::vector<Prediction> predictions_;
+  ceres::Problem problem_;
+};
 
 Objective::Objective(const Performance& start, std::span<const Parameter* const> free,
                      std::span<const Observation> observations)
@@ -72,70 +208,64 @@ Objective::Objective(const Performance& start, std::span<const Parameter* const>
     const double value = parameter->get(start);
     lowest_.push_back(offset > 0 ? std::log(offset / (value + offset)) : -kLargestShift);
     highest_.push_back(parameter->quantity == Quantity::share ? -std::log(value) : kLargestShift);
-    Vector& row = prior_.emplace_back();
-    for (const Parameter* other : free) row.push_back(prior_precision(*parameter, *other));
   }
+}
+
+double Objective::bounded(std::size_t i, double shift) const {
+  return std::clamp(shift, lowest_[i], highest_[i]);
 }
 
 double Objective::shifted(std::size_t i, double shift) const {
   const double offset = offset_of(*free_[i]);
-  return std::max((free_[i]->get(start_) + offset) * std::exp(shift) - offset, 0.0);
+  return (free_[i]->get(start_) + offset) * std::exp(shift) - offset;
 }
 
-Performance Objective::performance_at(const Vector& shifts) const {
+Performance Objective::performance_at(const Shifts& shifts) const {
   Performance performance = start_;
   for (std::size_t i = 0; i < free_.size(); ++i) {
-    const double value = shifted(i, shifts[i]);
+    const double value = std::max(shifted(i, bounded(i, shifts[i])), 0.0);
     free_[i]->set(performance,
                   free_[i]->quantity == Quantity::share ? std::min(value, 1.0) : value);
   }
   return performance;
 }
 
-double Objective::value(const Vector& shifts, Focus focus) const {
-  double total = 0;
-  for (std::size_t i = 0; i < shifts.size(); ++i) total += shifts[i] * dot(prior_[i], shifts) / 2;
-  const Performance performance = performance_at(shifts);
-  Prediction prediction;
-  for (const Observation& observation : observations_) {
-    prediction.make(observation, performance, focus.blur);
-    total += prediction.weight * std::log1p(std::pow(prediction.residual / focus.noise, 2) / 2);
-  }
-  return total;
+Minimum Objective::descend(Shifts from, Smoothing smoothing, int steps) const {
+  Problem problem(*this, from, smoothing);
+  ceres::Solver::Options options;
+  options.linear_solver_type = ceres::DENSE_NORMAL_CHOLESKY;
+  options.max_num_iterations = steps;
+  options.initial_trust_region_radius = 10;  // a longer first step often leaves the basin
+  options.function_tolerance = 1e-4;
+  options.logging_type = ceres::SILENT;
+  ceres::Solver::Summary summary;
+  ceres::Solve(options, &problem.get(), &summary);
+  if (!summary.IsSolutionUsable()) throw Failure("the fit failed: {}", summary.message);
+  for (std::size_t i = 0; i < from.size(); ++i) from[i] = bounded(i, from[i]);
+  return {from, summary.final_cost};
 }
 
-Parabola Objective::parabola(const Vector& shifts, Focus focus) const {
-  Parabola parabola{.curvature = prior_};
-  const Performance here = performance_at(shifts);
-  std::vector nudged(shifts.size(), here);
-  for (std::size_t i = 0; i < shifts.size(); ++i) {
-    parabola.slope.push_back(dot(prior_[i], shifts));
-    free_[i]->set(nudged[i], shifted(i, shifts[i] + kDifferenceStep));
+std::vector<double> Objective::variances(Shifts shifts, Smoothing smoothing) const {
+  Problem problem(*this, shifts, smoothing);
+  ceres::Covariance covariance({.algorithm_type = ceres::DENSE_SVD});
+  std::vector<double> matrix(shifts.size() * shifts.size());
+  if (!covariance.Compute(std::vector<const double*>{shifts.data()}, &problem.get()) ||
+      !covariance.GetCovarianceBlock(shifts.data(), shifts.data(), matrix.data())) {
+    throw Failure("the fit's uncertainties cannot be worked out");
   }
+  std::vector<double> diagonal(shifts.size());
+  for (std::size_t i = 0; i < shifts.size(); ++i) diagonal[i] = matrix[i * (shifts.size() + 1)];
+  return diagonal;
+}
 
-  Prediction prediction;
-  Vector slopes(shifts.size());
-  for (const Observation& observation : observations_) {
-    prediction.make(observation, here, focus.blur);
-    std::ranges::fill(slopes, 0);
-    for (std::size_t w = 0; w < observation.ways.size(); ++w) {
-      const auto& [protocol, demand] = observation.ways[w];
-      for (std::size_t i = 0; i < slopes.size() && prediction.shares[w] > 0.01; ++i) {
-        if (free_[i]->protocol.value_or(protocol) != protocol) continue;
-        const double change = std::log(demand.time(nudged[i]).count()) - prediction.log_times[w];
-        slopes[i] += prediction.shares[w] * change / kDifferenceStep;
-      }
-    }
-    const double precision =
-        prediction.weight / (std::pow(focus.noise, 2) + std::pow(prediction.residual, 2) / 2);
-    for (std::size_t i = 0; i < slopes.size(); ++i) {
-      if (slopes[i] == 0) continue;
-      parabola.slope[i] += precision * prediction.residual * slopes[i];
-      for (std::size_t j = 0; j < slopes.size(); ++j)
-        parabola.curvature[i][j] += precision * slopes[i] * slopes[j];
-    }
+std::vector<double> Objective::curvatures(Shifts shifts, Smoothing smoothing) const {
+  ceres::CRSMatrix slopes;
+  Problem(*this, shifts, smoothing).get().Evaluate({}, nullptr, nullptr, nullptr, &slopes);
+  std::vector<double> sums(shifts.size());
+  for (std::size_t k = 0; k < slopes.values.size(); ++k) {
+    sums[slopes.cols[k]] += slopes.values[k] * slopes.values[k];
   }
-  return parabola;
+  return sums;
 }
 
 }  // namespace lockstep::tuner

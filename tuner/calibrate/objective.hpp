@@ -1,7 +1,8 @@
-// What calibration minimises. Its unknowns are *shifts*: the logarithms of the factors by which
-// parameters move from their starting values. It is Cauchy's robust loss on the logarithms of
-// predicted over measured times, plus a prior that holds the shifts near 0 and those of the three
-// protocols near each other.
+// What calibration minimises, as a Ceres problem.
+//
+// The unknowns are *shifts*: the logarithms of the factors by which the parameters move from their
+// starting values. Each observation adds Cauchy's robust loss on the logarithm of predicted over
+// measured time. A prior holds the shifts near 0, and those of the three protocols near each other.
 #pragma once
 
 #include "model/machine/parameters.hpp"
@@ -9,47 +10,48 @@
 
 namespace lockstep::tuner {
 
-using Vector = std::vector<double>;
-using Matrix = std::vector<Vector>;
+/// One for each free parameter.
+using Shifts = std::vector<double>;
 
-/// A search starts out of focus, which leaves it fewer local minima.
-struct Focus {
+/// How much the objective is smoothed. A smoother one has fewer local minima.
+struct Smoothing {
   double blur;   ///< an observation's ways count together if their times are within this share
   double noise;  ///< errors over this share count for less and less
 };
 
-/// The objective near a point, by Gauss and Newton's approximation.
-struct Parabola {
-  Vector slope;
-  Matrix curvature;
+struct Minimum {
+  Shifts shifts;
+  double value = 0;
 };
 
 class Objective {
  public:
+  /// The parameters and the observations must outlive it. With no observations it is the prior.
   Objective(const Performance& start, std::span<const Parameter* const> free,
             std::span<const Observation> observations);
 
   std::span<const Parameter* const> free() const { return free_; }
-  const Vector& lowest() const { return lowest_; }
-  const Vector& highest() const { return highest_; }
-  /// The inverse of the prior's covariance.
-  const Matrix& prior() const { return prior_; }
+  /// The nearest shift that keeps parameter `i` possible: no time under 0, no share over 1.
+  double bounded(std::size_t i, double shift) const;
+  Performance performance_at(const Shifts& shifts) const;
 
-  Performance performance_at(const Vector& shifts) const;
-  double value(const Vector& shifts, Focus focus) const;
-  Parabola parabola(const Vector& shifts, Focus focus) const;
+  /// Goes downhill from `from`, for at most that many steps.
+  Minimum descend(Shifts from, Smoothing smoothing, int steps) const;
+  /// The variance of each shift, for a minimum at `shifts`.
+  std::vector<double> variances(Shifts shifts, Smoothing smoothing) const;
+  /// The objective's second derivative along each shift, by Gauss and Newton's approximation.
+  std::vector<double> curvatures(Shifts shifts, Smoothing smoothing) const;
 
  private:
+  class Problem;
+
   double shifted(std::size_t i, double shift) const;
 
   Performance start_;
   std::span<const Parameter* const> free_;
   std::span<const Observation> observations_;
-  Vector lowest_;
-  Vector highest_;
-  Matrix prior_;
+  Shifts lowest_;
+  Shifts highest_;
 };
-
-double dot(const Vector& a, const Vector& b);
 
 }  // namespace lockstep::tuner

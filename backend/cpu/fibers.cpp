@@ -1,32 +1,37 @@
 #include "backend/cpu/fibers.hpp"
 
 #include <array>
+#include <boost/context/fiber.hpp>
 #include <cstddef>
 #include <utility>
 
 namespace lockstep::backend {
 namespace {
 
-/// makecontext cannot pass a pointer to the function that it starts.
-thread_local Fibers* resuming_fibers = nullptr;
+namespace context = boost::context;
 
-/// Does what swapcontext does, which AddressSanitizer would warn of on standard error.
-[[gnu::noinline]] void switch_context(ucontext_t& from, const ucontext_t& to) {
-  volatile bool returned = false;
-  getcontext(&from);
-  if (returned) return;
-  returned = true;
-  setcontext(&to);
-}
+/// Far more than the kernel needs, for the sake of signal handlers. Unused pages cost nothing.
+using FiberStack = std::array<std::byte, std::size_t{192} << 10U>;
+
+/// Boost's stack allocator, for a stack that outlives the fiber.
+struct KeptStack {
+  FiberStack* stack;
+
+  context::stack_context allocate() const {
+    return {.size = stack->size(), .sp = stack->data() + stack->size()};
+  }
+  static void deallocate(context::stack_context&) {}
+};
 
 }  // namespace
 
 struct Fibers::Fiber {
-  ucontext_t context;
-  int index;
-  bool ended;
-  /// Far more than the kernel needs, for the sake of signal handlers. Unused pages cost nothing.
-  std::array<std::byte, std::size_t{192} << 10U> stack;
+  FiberStack stack;
+  /// The side that is not running: the fiber while it is suspended, and whoever resumed it while it
+  /// runs. Empty once the fiber has ended.
+  context::fiber other;
+
+  void switch_sides() { other = std::move(other).resume(); }
 };
 
 Fibers::Fibers() = default;
@@ -37,31 +42,23 @@ void Fibers::start(int count, std::function<void(int)> body) {
   while (std::ssize(fibers_) < count) fibers_.push_back(std::make_unique_for_overwrite<Fiber>());
   for (live_ = 0; live_ < count; ++live_) {
     Fiber& fiber = *fibers_[live_];
-    fiber.index = live_;
-    fiber.ended = false;
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {.ss_sp = fiber.stack.data(), .ss_size = fiber.stack.size()};
-    fiber.context.uc_link = &resumer_;
-    makecontext(&fiber.context, &enter, 0);
+    fiber.other = {std::allocator_arg, KeptStack{&fiber.stack},
+                   [this, &fiber, index = live_](context::fiber&& resumer) {
+                     fiber.other = std::move(resumer);
+                     body_(index);
+                     return std::move(fiber.other);
+                   }};
   }
 }
 
-void Fibers::enter() {
-  const Fibers& fibers = *resuming_fibers;
-  Fiber& self = *fibers.running_;
-  fibers.body_(self.index);
-  self.ended = true;
-}
-
 bool Fibers::resume(int position) {
-  resuming_fibers = this;
   running_ = fibers_[position].get();
-  switch_context(resumer_, running_->context);
-  if (!running_->ended) return true;
+  running_->switch_sides();
+  if (running_->other) return true;
   std::swap(fibers_[position], fibers_[--live_]);
   return false;
 }
 
-void Fibers::suspend() { switch_context(running_->context, resumer_); }
+void Fibers::suspend() { running_->switch_sides(); }
 
 }  // namespace lockstep::backend

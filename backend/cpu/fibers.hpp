@@ -2,8 +2,6 @@
 // way at once; as fibers, they need neither a core each nor the operating system's scheduler.
 #pragma once
 
-#include <ucontext.h>
-
 #include <functional>
 #include <memory>
 #include <vector>
@@ -30,12 +28,10 @@ class Fibers {
 
  private:
   struct Fiber;
-  static void enter();
 
   std::function<void(int)> body_;
   std::vector<std::unique_ptr<Fiber>> fibers_;  ///< the live ones first
   Fiber* running_ = nullptr;
-  ucontext_t resumer_{};
   int live_ = 0;
 };
 

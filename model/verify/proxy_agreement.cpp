@@ -51,6 +51,8 @@ std::uint64_t verify_proxy(const Topology& topology, const Plan& kernel, const P
   std::map<FifoId, std::array<std::optional<FifoSteps>, 2>> fifos;
   for (const int side : {0, 1}) {
     for (const FifoUse& use : fifo_uses(side == 0 ? kernel : proxy)) {
+      const Rank other = side == 0 ? proxy.rank : kernel.rank;
+      if (use.fifo.sender != other && use.fifo.receiver != other) continue;
       if (topology.same_node(use.fifo.sender, use.fifo.receiver)) continue;
       fifos[use.fifo][side].emplace(programs[side], use);
     }

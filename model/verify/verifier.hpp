@@ -41,7 +41,8 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
              std::span<const Plan> plans, Depth depth = Depth::shapes);
 
 /// Proves that a kernel and a proxy that walk these plans make the same steps on each FIFO between
-/// nodes, and returns how many. Throws Failure with both sizes.
+/// nodes that both plans have an end of, and returns how many. The proxy may be that of the
+/// kernel's own rank or of a peer. Throws Failure with both sizes.
 std::uint64_t verify_proxy(const Topology& topology, const Plan& kernel, const Plan& proxy);
 
 }  // namespace lockstep

@@ -21,6 +21,15 @@ PlannedJob planned(Topology topology, Collective collective, Bytes size, bool re
           DataType::uint8,     Rank{0},    registered};
 }
 
+/// The steps on which the rank's kernel agrees with the proxies of all other ranks.
+std::uint64_t steps_agreed_with_peers(const PlannedJob& job, int rank) {
+  std::uint64_t steps = 0;
+  for (const Plan& peer : job.plans) {
+    if (peer.rank != Rank{rank}) steps += verify_proxy(job.topology, job.plans[rank], peer);
+  }
+  return steps;
+}
+
 TEST(Offload, IsOffOnAmdAndOnOnNvidia) {
   EXPECT_FALSE(preset("mi300x").capabilities.net_offload);
   EXPECT_FALSE(preset("mi355x").capabilities.net_offload);
@@ -38,7 +47,7 @@ TEST(Offload, WhenOffARegisteredAllGatherIsTheUnregisteredOne) {
 TEST(Offload, WhenOnAnAllGatherHasAChannelForEachNicAndAStepForEachBlock) {
   const PlannedJob job = planned(one_rank_a_node(4, true, 2), Collective::allgather, 44_MiB, true);
   EXPECT_EQ(job.plans[0].thread_blocks.size(), 2);
-  EXPECT_EQ(verify_proxy(job.topology, job.plans[0], job.plans[0]), 2 * (3 + 3));
+  EXPECT_EQ(steps_agreed_with_peers(job, 0), 2 * (3 + 3));
   EXPECT_NO_THROW(job.prove(Depth::every_step));
 }
 
@@ -65,7 +74,7 @@ TEST(Offload, ThreeGibibytesARankAreProvedWithNoPayload) {
         planned(one_rank_a_node(8, offload), Collective::allgather, 3_GiB * 8, true, 2);
     const std::uint64_t slices = pieces_in(3_GiB / 2, job.plans[0].loops[0].slice);
     EXPECT_EQ(slices == 2, offload);
-    EXPECT_EQ(verify_proxy(job.topology, job.plans[5], job.plans[5]), 2 * slices * (7 + 7));
+    EXPECT_EQ(steps_agreed_with_peers(job, 5), 2 * slices * (7 + 7));
     EXPECT_NO_THROW(job.prove());
   }
 }
@@ -78,7 +87,9 @@ TEST(Offload, TheVerifierCatchesAProxyOrAPeerWithTheOtherSchedule) {
               testing::ThrowsMessage<Failure>(testing::ContainsRegex(
                   "step 0 .*kernel has [0-9]+ bytes and the proxy 11534336 offloaded bytes")));
 
+  EXPECT_GT(steps_agreed_with_peers(ordinary, 0), 2);
   ordinary.plans[1] = offloaded.plans[1];
+  EXPECT_THROW(steps_agreed_with_peers(ordinary, 0), Failure);
   EXPECT_THAT([&] { ordinary.prove(); },
               testing::ThrowsMessage<Failure>(testing::HasSubstr("11534336")));
 }

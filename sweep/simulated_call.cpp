@@ -8,7 +8,8 @@
 namespace lockstep::sweep {
 
 std::string SimulatedCall::packed() const {
-  std::string packet = runtime::pack(bytes, choice, time, method, without_waves, links.size());
+  std::string packet =
+      runtime::pack(bytes, choice, time, method, settled, without_waves, links.size());
   for (const auto& [kind, traffic, count, mean, peak, busiest] : links) {
     packet += runtime::pack(kind, traffic, count, mean, peak, busiest);
   }
@@ -18,6 +19,7 @@ std::string SimulatedCall::packed() const {
 SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
   runtime::Unpacker in(packet);
   SimulatedCall call{in.take<Bytes>(), in.take<Choice>(), in.take<Time>(), in.take<sim::Method>()};
+  call.settled = in.take<bool>();
   call.without_waves = in.take<Time>();
   for (auto left = in.take<std::size_t>(); left > 0; --left) {
     call.links.push_back({in.take<ResourceKind>(), in.take<Bytes>(), in.take<int>(),
@@ -34,7 +36,7 @@ SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes 
   const Bytes nominal = is_point_to_point(collective)
                             ? size
                             : nominal_bytes(job.call(collective, size), job.topology().ranks());
-  return {nominal, choice, result.time, result.method, result.links};
+  return {nominal, choice, result.time, result.method, result.links, result.settled};
 }
 
 SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,

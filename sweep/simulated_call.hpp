@@ -13,6 +13,7 @@ struct SimulatedCall {
   Time time;
   sim::Method method;
   std::vector<sim::LinkUse> links;
+  bool settled = true;   ///< see sim::Result
   Time without_waves{};  ///< for putsignal: the time if large puts were not cut into waves
 
   /// For the way back from the process that simulated it.

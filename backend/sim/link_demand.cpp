@@ -108,7 +108,7 @@ void find_contested_links(LinkDemands& all, const Workload& workload, std::span<
   for (LinkDemand& call : all.calls) {
     for (const auto [resource, bytes] : call.alone.loads) {
       if (link_of[index(resource)] >= 0)
-        call.contested.emplace_back(Use{link_of[index(resource)]}, bytes);
+        call.contested.emplace_back(link_of[index(resource)], bytes);
     }
   }
 }

@@ -10,8 +10,9 @@ namespace lockstep::sim {
 struct LinkDemand {
   Choice choice;
   Result alone;
-  /// The loads that may meet contention, by link of LinkDemands::capacities.
-  std::vector<std::pair<Use, double>> contested;
+  /// Its bytes on each link that could be full: an index into LinkDemands::capacities, and the
+  /// bytes.
+  std::vector<std::pair<int, double>> contested;
 };
 
 struct LinkDemands {

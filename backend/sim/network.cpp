@@ -19,6 +19,9 @@
 #include <utility>
 #include <vector>
 
+// It compiles only after another of SimGrid's headers.
+#include <simgrid/version.h>
+
 namespace lockstep::sim {
 namespace {
 
@@ -28,9 +31,26 @@ using Seconds = std::chrono::duration<double>;
 
 /// A zone whose one route is whatever it was last told. Cluster does the routing, so SimGrid needs
 /// two hosts, however many ranks there are.
+///
+/// S4U has neither a route for each flow nor a timer without an actor, so this file uses two
+/// headers of SimGrid's kernel. SimGrid installs them, but does not promise that they stay the
+/// same.
 class Switchboard : public routing::NetZoneImpl {
  public:
-  Switchboard() : NetZoneImpl("cluster") {}
+  explicit Switchboard(const std::string& name) : NetZoneImpl(name) {}
+
+#if SIMGRID_VERSION < 40000
+  // SimGrid 4 gave these their names, and made its own root zone. Before, the first zone was that.
+  s4u::Host* add_host(const std::string& name, const std::vector<double>& speeds) {
+    return create_host(name, speeds);
+  }
+  s4u::Link* add_link(const std::string& name, const std::vector<double>& bandwidths) {
+    return create_link(name, bandwidths);
+  }
+  void join_platform(s4u::Engine&) {}
+#else
+  void join_platform(s4u::Engine& engine) { set_parent(engine.get_netzone_root()->get_impl()); }
+#endif
 
   std::vector<simgrid::kernel::resource::StandardLinkImpl*> route;
 
@@ -171,14 +191,16 @@ class Network::Engine {
                                 "network/TCP-gamma:0", "surf/precision:1e-11"}) {
       s4u::Engine::set_config(setting);
     }
-    zone_ = new Switchboard;
-    source_ = zone_->create_host("source", {1.0})->seal();
-    sink_ = zone_->create_host("sink", {1.0})->seal();
+    zone_ = new Switchboard("cluster");
+    zone_->join_platform(engine_);
+    source_ = zone_->add_host("source", {1.0})->seal();
+    sink_ = zone_->add_host("sink", {1.0})->seal();
     // The first run seals the root zone and its children. This one is neither, so it can grow.
-    stock_ = s4u::create_empty_zone("links");
-    stock_->get_impl()->set_network_model(zone_->get_network_model());
+    stock_ = new Switchboard("links");
+    stock_->set_network_model(zone_->get_network_model());
 
-    s4u::Activity::on_completion_cb([this](const s4u::Activity& activity) {
+    // From SimGrid 3.34 this signal is Comm's own; before, Comm inherits Activity's.
+    s4u::Comm::on_completion_cb([this](const s4u::Activity& activity) {
       auto* flow = static_cast<const s4u::Comm&>(activity).get_data<Flow>();
       call(flow->on_arrival);
       arrived_.push_back(flow);
@@ -190,7 +212,7 @@ class Network::Engine {
     });
   }
 
-  s4u::Link* new_link() { return stock_->create_link(std::to_string(links_made_++), 1.0)->seal(); }
+  s4u::Link* new_link() { return stock_->add_link(std::to_string(links_made_++), {1.0})->seal(); }
 
   /// No exception may pass through SimGrid.
   void call(const Callback& callback) {
@@ -214,7 +236,7 @@ class Network::Engine {
   EngineThread& thread_;
   s4u::Engine& engine_ = quiet_engine();
   Switchboard* zone_ = nullptr;
-  s4u::NetZone* stock_ = nullptr;
+  Switchboard* stock_ = nullptr;
   s4u::Host* source_ = nullptr;
   s4u::Host* sink_ = nullptr;
   std::vector<s4u::Link*> links_;

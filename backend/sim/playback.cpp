@@ -156,7 +156,7 @@ class PlaybackState {
                          {takes ? circuit_.runners[joint.sender.runner].rank : joint.peer}});
       id = (takes ? joint.sender : joint.receiver).runner;
     }
-    throw Failure("the call stalled: {}", explain_waits(waiters, rank_namer(playing_.topology)));
+    throw Deadlock("the call stalled: {}", explain_waits(waiters, rank_namer(playing_.topology)));
   }
 
   const Playing& playing_;

@@ -1,10 +1,15 @@
 // Plays a circuit's scripts, under the rule of model/cost/step_timing.hpp, and returns when the
-// last thread block ends. Both ways throw Failure if thread blocks are left waiting for each other.
+// last thread block ends. Both ways throw Deadlock if thread blocks are left waiting for each
+// other.
 #pragma once
 
 #include "backend/sim/pricing.hpp"
 
 namespace lockstep::sim {
+
+class Deadlock : public Failure {
+  using Failure::Failure;
+};
 
 struct Playing {
   const Topology& topology;

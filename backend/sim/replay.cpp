@@ -70,21 +70,25 @@ void account(const Workload& workload, const LinkDemands& demands, std::span<con
     if (!call.alone.links.empty()) line.limit = call.alone.links.front();
   }
 
+  // Calls that are exposed together share the time evenly. `share` sums what one of them has got.
   std::ranges::sort(edges);
-  std::set<const Visit*> computing;
-  std::set<const Visit*> calling;
+  std::map<const Visit*, Time> share_at_arrival;
+  Time share{};
+  int computing = 0;
+  int calling = 0;
   for (Time before{}; const auto& [time, visit] : edges) {
     const Time length = time - std::exchange(before, time);
-    if (!computing.empty()) replay.computation += length;
-    if (!calling.empty()) replay.communication += length;
-    if (computing.empty() && !calling.empty()) {
+    if (computing > 0) replay.computation += length;
+    if (calling > 0) replay.communication += length;
+    if (computing == 0 && calling > 0) {
       replay.exposed += length;
-      for (const Visit* open : calling) {
-        lines[line_of[open->operation]].exposed += length / static_cast<double>(calling.size());
-      }
+      share += length / calling;
     }
-    std::set<const Visit*>& open = visit->call < 0 ? computing : calling;
-    if (open.erase(visit) == 0) open.insert(visit);
+    const auto [open, arrives] = share_at_arrival.try_emplace(visit, share);
+    (visit->call < 0 ? computing : calling) += arrives ? 1 : -1;
+    if (arrives) continue;
+    if (visit->call >= 0) lines[line_of[visit->operation]].exposed += share - open->second;
+    share_at_arrival.erase(open);
   }
   for (auto& [number, line] : lines) {
     for (Time* sum : {&line.alone, &line.running, &line.exposed}) *sum = to_nanosecond(*sum);
@@ -162,6 +166,8 @@ Replay replay(const Topology& topology, const Workload& workload, const Planner&
     for (Time* time : {&visit.arrived, &visit.started, &visit.ended}) *time = to_nanosecond(*time);
   }
   account(workload, demands, timeline.visits, result);
+  result.settled =
+      std::ranges::all_of(demands.calls, [](const LinkDemand& call) { return call.alone.settled; });
   result.bottleneck = bottleneck_of(result);
   result.links = links_over_step(cluster, workload, demands, options, result.step);
   return result;

@@ -1,7 +1,7 @@
 // A whole step of a workload: computation and collectives on several communicators and streams.
 //
 // Each distinct call is simulated once, alone. In the replay it then asks of every link the rate
-// that it used there, and SimGrid slows it wherever calls that overlap ask for more than there is.
+// that it used there, and is slowed wherever calls that overlap ask for more than there is.
 #pragma once
 
 #include "backend/sim/simulator.hpp"
@@ -46,6 +46,7 @@ struct Replay {
   std::vector<LineReport> lines;  ///< of collectives, in the workload's order
   std::vector<LinkUse> links;
   std::string bottleneck;
+  bool settled = true;  ///< as Result::settled, for all of the calls
 };
 
 /// The result points into `workload`. A late rank starts the whole step late. Throws as simulate()

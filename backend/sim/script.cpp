@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 namespace lockstep::sim {
@@ -25,6 +26,57 @@ void for_each_touch(const Machine& machine, const Shape& shape, const Cursor& at
   }
 }
 
+bool same_moves(const Plan& plan, const Instruction& a, const Instruction& b) {
+  if (a.moves != b.moves || a.sources != b.sources || a.sinks != b.sinks) return false;
+  const auto ports = std::span(plan.ports);
+  return std::ranges::equal(ports.subspan(a.first_port, a.ports()),
+                            ports.subspan(b.first_port, b.ports()), [](Port x, Port y) {
+                              return x.peer == y.peer && x.channel == y.channel && x.kind == y.kind;
+                            });
+}
+
+/// An instruction may not repeat more often than an order that it walks is long.
+std::uint32_t most_repeats(const Plan& plan, const Instruction& instruction) {
+  std::uint32_t most = std::numeric_limits<std::int32_t>::max();
+  for (const Walk& walk :
+       std::span(plan.walks).subspan(instruction.first_walk, instruction.moves)) {
+    if (walk.length > 0) most = std::min<std::uint32_t>(most, walk.length);
+  }
+  return most;
+}
+
+/// A shape's records, with each series that the cut shortens made into one shorter instruction.
+class CutThreadBlock {
+ public:
+  CutThreadBlock(const Shape& shape, const Cut& cut) : thread_block_{0, shape.thread_block.loops} {
+    for (const Loop& loop : shape.plan->loops_of(shape.thread_block)) {
+      Loop& copy = loops_.emplace_back(loop);
+      copy.first_instruction = static_cast<std::uint32_t>(instructions_.size());
+      for_each_series(*shape.plan, loop, [&](auto series, std::uint32_t repeats) {
+        if (const std::uint32_t dropped = cut.repeats_dropped(repeats); dropped > 0) {
+          instructions_.emplace_back(series[0]).repeat = repeats - dropped;
+        } else {
+          instructions_.insert(instructions_.end(), series.begin(), series.end());
+        }
+      });
+      copy.instructions = static_cast<std::uint32_t>(instructions_.size()) - copy.first_instruction;
+    }
+  }
+
+  /// The plan's program, with this as its only thread block.
+  Program program(Program whole) const {
+    whole.thread_blocks = &thread_block_;
+    whole.loops = loops_.data();
+    whole.instructions = instructions_.data();
+    return whole;
+  }
+
+ private:
+  ThreadBlock thread_block_;
+  std::vector<Loop> loops_;
+  std::vector<Instruction> instructions_;
+};
+
 }  // namespace
 
 /// Windows of one call may differ by a pass, and must still differ by it afterwards. Much shorter
@@ -37,22 +89,31 @@ std::uint64_t Cut::passes_dropped(const Loop& loop) const {
   return std::min<std::uint64_t>(passes - 1, std::llround(static_cast<double>(dropped) * share));
 }
 
-/// Instructions that feed one another differ by the few steps that start and finish a lap, so all
-/// of them lose the same number.
-std::uint32_t Cut::repeats_kept(const Instruction& instruction) const {
+/// Series that feed one another differ by the few steps that start and finish a lap, so all of them
+/// lose the same number.
+std::uint32_t Cut::repeats_dropped(std::uint32_t repeats) const {
   const auto dropped = static_cast<std::uint32_t>(whole.repeats - kept.repeats);
-  return instruction.repeat > dropped ? instruction.repeat - dropped : instruction.repeat;
+  return repeats > dropped ? dropped : 0;
+}
+
+void for_each_series(
+    const Plan& plan, const Loop& loop,
+    const std::function<void(std::span<const Instruction>, std::uint32_t)>& visit) {
+  for (std::span<const Instruction> rest = plan.instructions_of(loop); !rest.empty();) {
+    std::size_t length = 1;
+    std::uint32_t repeats = rest[0].repeat;
+    for (; length < rest.size() && same_moves(plan, rest[0], rest[length]); ++length) {
+      if (repeats + rest[length].repeat > most_repeats(plan, rest[0])) break;
+      repeats += rest[length].repeat;
+    }
+    visit(rest.first(length), repeats);
+    rest = rest.subspan(length);
+  }
 }
 
 Script script_of(const Topology& topology, const Shape& shape, const Cut& cut) {
-  Program program = shape.plan->program(topology);
-  program.thread_blocks = &shape.thread_block;
-  std::vector<Instruction> shortened;
-  if (cut.kept.repeats < cut.whole.repeats) {
-    shortened = shape.plan->instructions;
-    for (Instruction& instruction : shortened) instruction.repeat = cut.repeats_kept(instruction);
-    program.instructions = shortened.data();
-  }
+  const CutThreadBlock shortened(shape, cut);
+  const Program program = shortened.program(shape.plan->program(topology));
 
   Script script;
   std::vector<Touch> touches;
@@ -99,14 +160,15 @@ Effort effort_of(const Plan& plan, const ThreadBlock& thread_block, const Cut& c
   for (const Loop& loop : plan.loops_of(thread_block)) {
     const auto slices =
         static_cast<double>((loop.passes() - cut.passes_dropped(loop)) * loop.slices);
-    for (const Instruction& instruction : plan.instructions_of(loop)) {
-      const double steps = slices * cut.repeats_kept(instruction);
+    for_each_series(plan, loop, [&](std::span<const Instruction> series, std::uint32_t repeats) {
+      const Instruction& instruction = series[0];
+      const double steps = slices * (repeats - cut.repeats_dropped(repeats));
       effort.steps += steps;
       for (int port = 0; port < instruction.ports(); ++port) {
         const Port& at = plan.ports[instruction.first_port + port];
         if (crosses_route(at, instruction.is_source(port), plan.rank)) effort.flows += steps;
       }
-    }
+    });
   }
   return effort;
 }

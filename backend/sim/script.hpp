@@ -2,6 +2,7 @@
 // same steps, so the cursor is walked once for all of them, into a *script*.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -21,20 +22,26 @@ struct Shape {
   int sockets;
 };
 
-/// How long the longest loop and the longest instruction are, or are to be made.
+/// How long the longest loop and the longest series of repeats are, or are to be made.
 struct Span {
   std::uint64_t passes = 1;
   std::uint64_t repeats = 1;
 };
 
-/// A shorter job with the same beginning, steady state and end.
+/// A shorter job with the same beginning, steady state and end. Nothing ensures that the two ends
+/// of a FIFO lose the same steps, so whoever plays a cut must check that they do.
 struct Cut {
   Span whole;
   Span kept;
 
   std::uint64_t passes_dropped(const Loop& loop) const;
-  std::uint32_t repeats_kept(const Instruction& instruction) const;
+  std::uint32_t repeats_dropped(std::uint32_t repeats) const;
 };
+
+/// Calls `visit(instructions, repeats)` for each *series* of the loop: instructions in a row that
+/// make the same moves on the same ports, and so take as long as one with all of their repeats.
+void for_each_series(const Plan& plan, const Loop& loop,
+                     const std::function<void(std::span<const Instruction>, std::uint32_t)>& visit);
 
 /// What a step does at one socket.
 struct Touch {

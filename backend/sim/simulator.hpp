@@ -58,6 +58,9 @@ struct Result {
   std::size_t thread_blocks = 0;
   std::size_t thread_blocks_played = 0;
   std::uint64_t steps_played = 0;
+  /// False if the time is extrapolated from shorter jobs whose predictions had yet to agree when
+  /// longer ones became too slow to play.
+  bool settled = true;
 };
 
 /// A call on some of a cluster's GPUs.

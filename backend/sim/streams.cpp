@@ -1,8 +1,11 @@
 #include "backend/sim/streams.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <utility>
+
+#include "backend/sim/shared_link.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -16,7 +19,8 @@ class StreamPlayer {
         watched_(watched),
         options_(options),
         timeline_{.ends = std::vector<Time>(ranks)},
-        network_(demands.capacities) {
+        network_({}) {
+    for (const Rate capacity : demands.capacities) links_.emplace_back(network_, capacity);
     queue_operations();
     positions_.resize(queues_.size() * ranks);
     for (const auto& communicators : demands.communicators) {
@@ -29,25 +33,30 @@ class StreamPlayer {
 
   Timeline play(std::span<const Time> starts) && {
     for (int rank = 0; rank < std::ssize(starts); ++rank) {
-      network_.at(starts[rank], [this, rank] { advance(Rank{rank}); });
+      network_.at(starts[rank], [this, rank] {
+        for (int stream = 0; stream < std::ssize(queues_); ++stream) advance(Rank{rank}, {stream});
+      });
     }
     network_.run();
     return std::move(timeline_);
   }
 
  private:
-  struct Order {
+  /// Where an operation is queued, and what it waits for.
+  struct QueueEntry {
     int stream;
     std::vector<std::pair<int, std::size_t>> after;  ///< streams, and how far they must have got
   };
 
   /// One stream of one rank.
-  struct Position {
+  struct StreamState {
     std::size_t done = 0;
-    bool busy = false;
+    std::uint32_t waits_met = 0;  ///< of the next operation's QueueEntry::after
+    bool held = false;            ///< that operation has started, or is in `sleepers_`
     Time arrived{};
   };
 
+  /// A collective that some of its ranks have reached.
   struct Meeting {
     std::size_t arrived = 0;
     int flows = 0;
@@ -62,7 +71,7 @@ class StreamPlayer {
       return found;
     };
     for (const Operation& operation : workload_.operations) {
-      Order order{number(operation.stream)};
+      QueueEntry order{number(operation.stream)};
       for (const std::string& name : operation.after) {
         const int stream = number(name);
         order.after.emplace_back(stream, queues_[stream].size());
@@ -72,7 +81,7 @@ class StreamPlayer {
     }
   }
 
-  Position& position(Rank rank, int stream) {
+  StreamState& position(Rank rank, int stream) {
     return positions_[index(rank) * queues_.size() + stream];
   }
 
@@ -80,26 +89,45 @@ class StreamPlayer {
     return communicator_of_[workload_.operations[operation].group][index(rank)];
   }
 
-  /// Starts whatever the rank can, and passes over the operations of groups that it is not in.
-  void advance(Rank rank) {
-    for (bool moved = true; std::exchange(moved, false);) {
-      for (int stream = 0; stream < std::ssize(queues_); ++stream) {
-        Position& at = position(rank, stream);
-        if (at.busy || at.done == queues_[stream].size()) continue;
-        const int operation = queues_[stream][at.done];
-        const auto reached = [&](const auto& wait) {
-          return position(rank, wait.first).done >= wait.second;
-        };
-        if (communicator(operation, rank) < 0) {
-          ++at.done;
-          moved = true;
-        } else if (std::ranges::all_of(orders_[operation].after, reached)) {
-          at.busy = true;
-          at.arrived = network_.now();
-          arrive(operation, rank);
-        }
+  /// Starts the next operation of each `ready` stream, or puts the stream to sleep until the one
+  /// that it waits for has got far enough. Operations of groups that the rank is not in are passed
+  /// over.
+  void advance(Rank rank, std::vector<int> ready) {
+    while (!ready.empty()) {
+      const int stream = ready.back();
+      ready.pop_back();
+      StreamState& at = position(rank, stream);
+      if (at.held || at.done == queues_[stream].size()) continue;
+      const int operation = queues_[stream][at.done];
+      if (communicator(operation, rank) < 0) {
+        move_on(rank, stream, ready);
+        continue;
       }
+      at.held = true;
+      const auto& after = orders_[operation].after;
+      for (; at.waits_met < after.size(); ++at.waits_met) {
+        const auto [awaited, needed] = after[at.waits_met];
+        if (position(rank, awaited).done >= needed) continue;
+        sleepers_.insert({{rank, awaited, needed}, stream});
+        break;
+      }
+      if (at.waits_met < after.size()) continue;
+      at.arrived = network_.now();
+      arrive(operation, rank);
     }
+  }
+
+  /// Counts the stream's operation as done, and adds the streams that may now go on to `ready`.
+  void move_on(Rank rank, int stream, std::vector<int>& ready) {
+    StreamState& at = position(rank, stream);
+    at = {.done = at.done + 1};
+    ready.push_back(stream);
+    const auto [first, last] = sleepers_.equal_range({rank, stream, at.done});
+    for (auto sleeper = first; sleeper != last; ++sleeper) {
+      position(rank, sleeper->second).held = false;
+      ready.push_back(sleeper->second);
+    }
+    sleepers_.erase(first, last);
   }
 
   void arrive(int operation, Rank rank) {
@@ -118,8 +146,8 @@ class StreamPlayer {
     meeting.started = network_.now();
     meeting.flows = 1 + static_cast<int>(call.contested.size());
     network_.at(network_.now() + call.alone.time, flow_ends);
-    for (const auto& [use, bytes] : call.contested)
-      network_.send({&use, 1}, bytes, call.alone.time, flow_ends);
+    for (const auto& [link, bytes] : call.contested)
+      links_[link].send(bytes, call.alone.time, flow_ends);
   }
 
   void end_flow(int operation, int which) {
@@ -134,7 +162,7 @@ class StreamPlayer {
 
   void leave(int operation, Rank rank, Time started) {
     const Operation& what = workload_.operations[operation];
-    Position& at = position(rank, orders_[operation].stream);
+    const StreamState& at = position(rank, orders_[operation].stream);
     const Time now = network_.now();
     if (rank == watched_) {
       const int call =
@@ -155,22 +183,25 @@ class StreamPlayer {
           static_cast<double>(left_) / static_cast<double>(orders_.size() * timeline_.ends.size()));
     }
     timeline_.ends[index(rank)] = now;
-    at.busy = false;
-    ++at.done;
-    advance(rank);
+    std::vector<int> ready;
+    move_on(rank, orders_[operation].stream, ready);
+    advance(rank, std::move(ready));
   }
 
   const Workload& workload_;
   const LinkDemands& demands_;
   Rank watched_;
   const Options& options_;
-  std::vector<Order> orders_;                      ///< [operation]
+  std::vector<QueueEntry> orders_;                 ///< [operation]
   std::vector<std::vector<int>> queues_;           ///< [stream]: its operations
   std::vector<std::vector<int>> communicator_of_;  ///< [group][rank]; -1 if it is in none
-  std::vector<Position> positions_;
+  std::vector<StreamState> positions_;
   std::map<std::pair<int, int>, Meeting> meetings_;  ///< [operation, communicator]
-  std::size_t left_ = 0;
+  /// By rank, awaited stream and how far it must get: the streams that wait for that.
+  std::multimap<std::tuple<Rank, int, std::size_t>, int> sleepers_;
+  std::size_t left_ = 0;  ///< operations that ranks have left, for the progress display
   Timeline timeline_;
+  std::deque<SharedLink> links_;
   Network network_;
 };
 

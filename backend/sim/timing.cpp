@@ -32,12 +32,41 @@ struct Dimension {
   std::uint64_t least() const { return whole <= 2 * first + 2 ? whole : 2 * first; }
 };
 
+/// The dimensions in which a job may be cut.
+struct Cuttable {
+  bool passes;
+  bool repeats;
+};
+
+/// A cut has parted steps that belong together, so it says nothing about the whole job.
+struct UnsoundCut {};
+
+/// Whether every FIFO's receiver takes as many steps as its sender gives.
+bool ends_agree(const Circuit& circuit, std::span<const Script> scripts) {
+  std::vector<std::vector<std::uint64_t>> steps;  // [shape][socket]
+  for (std::size_t shape = 0; shape < scripts.size(); ++shape) {
+    std::vector<std::uint64_t>& at_socket = steps.emplace_back(circuit.shapes[shape].sockets);
+    for (const StepRun& run : scripts[shape].stretches) {
+      for (const Touch& touch : scripts[shape].touches_of(run))
+        at_socket[touch.socket] += run.steps;
+    }
+  }
+  const auto steps_at = [&](WireEnd end) {
+    return steps[circuit.runners[end.runner].shape][end.socket];
+  };
+  return std::ranges::all_of(circuit.wires, [&](const Wire& wire) {
+    return wire.receiver.socket == kNoSocket || steps_at(wire.sender) == steps_at(wire.receiver);
+  });
+}
+
 class Timer {
  public:
-  Timer(const Topology& topology, const Circuit& circuit, const Options& options)
+  Timer(const Topology& topology, const Circuit& circuit, const Options& options, Cuttable cuttable)
       : topology_(topology), circuit_(circuit), options_(options), users_(circuit.shapes.size()) {
     for (const Runner& runner : circuit.runners) ++users_[runner.shape];
     measure_axes();
+    if (!cuttable.passes) passes_.first = passes_.whole;
+    if (!cuttable.repeats) repeats_.first = repeats_.whole;
     const bool too_dear = cost({passes_.least(), repeats_.least()}) > budget();
     method_ = options.method == Method::folded && too_dear ? Method::priced : options.method;
     if (method_ == Method::priced) {
@@ -48,6 +77,7 @@ class Timer {
   }
 
   Method method() const { return method_; }
+  bool settled() const { return settled_; }
   std::uint64_t steps_played() const { return steps_played_; }
 
   Time time() {
@@ -64,8 +94,9 @@ class Timer {
 
   /// Plays from the beginning, until the trace is full.
   void record(Trace& trace) {
+    trace.spans.clear();
     Span span = whole();
-    while (span.passes > 8 &&
+    while (passes_.first < passes_.whole && span.passes > 8 &&
            effort({span.passes / 2, span.repeats}).steps > 4 * Trace::kMaxSpans) {
       span.passes /= 2;
     }
@@ -84,9 +115,9 @@ class Timer {
     for (const Shape& shape : circuit_.shapes) {
       for (const Loop& loop : shape.plan->loops_of(shape.thread_block)) {
         passes_.whole = std::max(passes_.whole, loop.passes());
-        for (const Instruction& instruction : shape.plan->instructions_of(loop)) {
-          repeats_.whole = std::max<std::uint64_t>(repeats_.whole, instruction.repeat);
-        }
+        for_each_series(*shape.plan, loop, [&](auto, std::uint64_t repeats) {
+          repeats_.whole = std::max(repeats_.whole, repeats);
+        });
       }
     }
     // A thread block needs to go round its FIFOs twice before back-pressure shows.
@@ -132,29 +163,56 @@ class Timer {
       steps_played_ += cut[shape].steps * users_[shape];
     }
     const Playing playing{topology_, circuit_, cut, options_.progress, trace};
-    return method_ == Method::priced ? play_priced(playing, prices_) : play_live(playing);
+    const bool is_cut = kept.passes < passes_.whole || kept.repeats < repeats_.whole;
+    if (is_cut && !ends_agree(circuit_, cut)) throw UnsoundCut{};
+    try {
+      return method_ == Method::priced ? play_priced(playing, prices_) : play_live(playing);
+    } catch (const Deadlock&) {
+      if (is_cut) throw UnsoundCut{};
+      throw;
+    }
   }
 
-  /// The time of the whole axis, from `time_at` shorter lengths, each of which plays `span_at`.
+  double steps_of(const Shape& shape, Span kept) const {
+    return effort_of(*shape.plan, shape.thread_block, {whole(), kept}).steps;
+  }
+
+  const Shape& most_shortened(Span shorter, Span longer) const {
+    std::vector<double> lost;
+    lost.reserve(circuit_.shapes.size());
+    for (const Shape& shape : circuit_.shapes)
+      lost.push_back(steps_of(shape, longer) - steps_of(shape, shorter));
+    return circuit_.shapes[std::ranges::max_element(lost) - lost.begin()];
+  }
+
+  /// The time at the dimension's whole length, from `time_at` shorter lengths. `span_at` says what
+  /// each of those plays. The line is drawn over one thread block's steps rather than over the
+  /// lengths, since a thread block of several loops does not shrink in exact proportion.
   Time extend(Dimension axis, const std::function<Span(std::uint64_t)>& span_at,
-              const std::function<Time(std::uint64_t)>& time_at) const {
+              const std::function<Time(std::uint64_t)>& time_at) {
     const auto affordable = [&](std::uint64_t length) { return cost(span_at(length)) <= budget(); };
     if (axis.least() == axis.whole || (axis.too_short() && affordable(axis.whole))) {
       return time_at(axis.whole);
     }
+    const Shape& gauge = most_shortened(span_at(axis.first), span_at(axis.whole));
+    const auto steps_at = [&](std::uint64_t length) { return steps_of(gauge, span_at(length)); };
     const Time start = std::ranges::max(circuit_.starts);
     Time shorter = time_at(axis.first);
     std::optional<Time> earlier;
     for (std::uint64_t length = 2 * axis.first;; length *= 2) {
       const Time time = time_at(length);
       const Time growth = time - std::exchange(shorter, time);
-      const Time predicted = time + growth * (2.0 * static_cast<double>(axis.whole - length) /
-                                              static_cast<double>(length));
+      const double added = std::max(steps_at(length) - steps_at(length / 2), 1.0);
+      const Time predicted = time + growth * ((steps_at(axis.whole) - steps_at(length)) / added);
       // While a pipeline is mostly filling and draining, its two directions have yet to contend.
       const bool steady = method_ == Method::priced || 3 * growth >= time - start;
       if (steady && earlier && abs(predicted - *earlier) <= kSettled * predicted) return predicted;
-      if (3 * length >= axis.whole) return affordable(axis.whole) ? time_at(axis.whole) : predicted;
-      if (!affordable(2 * length)) return predicted;
+      const std::uint64_t next = 3 * length >= axis.whole ? axis.whole : 2 * length;
+      if (!affordable(next)) {
+        settled_ = false;
+        return predicted;
+      }
+      if (next == axis.whole) return time_at(axis.whole);
       earlier = predicted;
     }
   }
@@ -168,6 +226,7 @@ class Timer {
   Method method_ = Method::folded;
   std::vector<Price> prices_;
   std::uint64_t steps_played_ = 0;
+  bool settled_ = true;
 };
 
 }  // namespace
@@ -177,11 +236,20 @@ void time_circuit(const Topology& topology, const Circuit& circuit, const Option
   result.method = options.method;
   result.time = std::ranges::max(circuit.starts);
   if (circuit.runners.empty()) return;
-  Timer timer(topology, circuit, options);
-  result.time = timer.time();
-  result.method = timer.method();
-  result.steps_played = timer.steps_played();
-  if (options.trace != nullptr) timer.record(*options.trace);
+  // The last way cuts nothing, so a deadlock that it meets is the plans' own.
+  for (const Cuttable cuttable : {Cuttable{true, true}, {true, false}, {false, true}, {}}) {
+    try {
+      Timer timer(topology, circuit, options, cuttable);
+      result.time = timer.time();
+      result.method = timer.method();
+      result.settled = timer.settled();
+      result.steps_played = timer.steps_played();
+      if (options.trace != nullptr) timer.record(*options.trace);
+      return;
+    } catch (const UnsoundCut&) {
+      continue;
+    }
+  }
 }
 
 Time live_cost(Effort effort, double wires) {

@@ -10,7 +10,7 @@
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
 #include "runtime/bootstrap/packet.hpp"
-#include "tuner/select/select.hpp"
+#include "sweep/simulated_call.hpp"
 
 namespace lockstep::benchmarks {
 namespace {
@@ -107,7 +107,7 @@ void add(const std::string& name, const std::function<Figures()>& measure) {
       state.counters = {{"times_faster", bare().seconds / figures.seconds},
                         {"peak_MiB", figures.peak_mib},
                         {"simulated_ms", figures.simulated.count() / 1e3},
-                        {"lanes_played", figures.thread_blocks_played},
+                        {"thread_blocks_played", figures.thread_blocks_played},
                         {"steps_played", figures.steps_played}};
     }
   };
@@ -121,6 +121,40 @@ void add(const Case& job) {
   add(fmt::format("{}/{}/{}/{}/{}", job.collective, job.algorithm, job.ranks, readable(job.size),
                   job.fault != nullptr ? job.fault : name_of(job.fabric)),
       [job] { return in_own_process([&] { return simulate(job); }); });
+}
+
+/// Each stream starts a microsecond after the one before, so all of the calls share the links and
+/// no two start or end together.
+Figures replay_streams(int streams) {
+  Workload workload;
+  for (int i = 0; i < streams; ++i) {
+    const std::string stream = std::to_string(i);
+    workload.operations.push_back({.duration = Time{i + 1}, .stream = stream});
+    workload.operations.push_back(
+        {.collective = Collective::allreduce, .bytes = 1_MiB * (1 + i % 4), .stream = stream});
+  }
+  const tuner::Job job({preset("mi300x"), 1, 8}, tuner::Settings::from({}), {});
+  return {sweep::replay(job, workload, {}).step};
+}
+
+void add_replays() {
+  const auto report = [](benchmark::State& state) {
+    const auto seconds = [](int streams) {
+      return in_own_process([=] { return replay_streams(streams); }).seconds;
+    };
+    while (state.KeepRunning()) {
+      const auto streams = static_cast<int>(state.range(0));
+      const double all = seconds(streams);
+      state.SetIterationTime(all);
+      state.counters["over_a_quarter_of_them"] = all / seconds(streams / 4);
+    }
+  };
+  benchmark::RegisterBenchmark("replay/streams", report)
+      ->Arg(4'000)
+      ->Arg(64'000)
+      ->UseManualTime()
+      ->Iterations(1)
+      ->Unit(benchmark::kMillisecond);
 }
 
 void add_cases() {
@@ -149,6 +183,7 @@ void add_cases() {
 int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   lockstep::benchmarks::add_cases();
+  lockstep::benchmarks::add_replays();
   benchmark::RunSpecifiedBenchmarks();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -105,6 +105,7 @@ void run_replay(const ReplayFlags& flags) {
                              in_ms(replay.step), in_ms(replay.communication), in_ms(replay.exposed),
                              replay.bottleneck));
   printer.remark(traffic_summary(replay.links));
+  if (!replay.settled) printer.remark(fmt::format("some calls are {}", kUnsettled));
   if (!flags.trace.empty()) save_trace(flags.trace, trace);
   if (!flags.report.empty()) save_replay_report(flags, job, workload, replay);
 }

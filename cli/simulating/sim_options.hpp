@@ -12,6 +12,10 @@
 
 namespace lockstep::cli {
 
+/// What to say of a time for which sim::Result::settled is false.
+inline constexpr std::string_view kUnsettled =
+    "extrapolated from shorter jobs, too few to confirm the trend";
+
 struct SimOptions {
   ShapeOptions shape;
   tuner::JobOptions choice;

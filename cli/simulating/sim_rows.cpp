@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/plural.hpp"
 #include "model/machine/range_text.hpp"
 #include "tuner/data/import.hpp"
 #include "tuner/data/statistics.hpp"
@@ -26,6 +27,7 @@ std::vector<Column> sim_columns(bool with_measured, bool with_waves) {
                                  {"calibrated", ""}});
   for (const ResourceKind kind : kCountedLinks)
     columns.push_back({fmt::format("{}_bytes", kind), ""});
+  columns.push_back({"settled", ""});
   return columns;
 }
 
@@ -98,7 +100,9 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
     const auto use = std::ranges::find(row.links, kind, &sim::LinkUse::kind);
     cells.emplace_back(static_cast<std::int64_t>(use == row.links.end() ? 0 : use->bytes.count));
   }
+  cells.emplace_back(std::int64_t{row.settled ? 1 : 0});
   printer_.print(predicted, cells);
+  if (!row.settled) ++unsettled_;
   rows_.push_back(std::move(predicted));
   if (ends_shape) conclude_shape(topology, row);
 }
@@ -110,6 +114,10 @@ void SimPrinter::conclude_shape(const Topology& topology, const sweep::Simulated
   printer_.remark(fmt::format("{}: {}", where, traffic_summary(last.links)));
   utilisations_.emplace_back(fmt::format("Link utilisation: {}, {}", machine.name, where),
                              last.links);
+  if (const int rows = std::exchange(unsettled_, 0); rows > 0) {
+    remarks_.push_back(fmt::format("{}: {}", counted(rows, "row"), kUnsettled));
+    printer_.remark(remarks_.back());
+  }
   if (uncalibrated_.empty()) return;
   if (last.choice.algorithm == Algorithm::ce) {
     remarks_.push_back(fmt::format("the copy engines of {} are not calibrated", machine.name));

@@ -31,6 +31,7 @@ class SimPrinter {
   std::vector<tuner::Measurement> rows_;
   std::vector<tuner::Measurement> matches_;
   std::vector<Bytes> uncalibrated_;  ///< the current shape's sizes outside the calibrated range
+  int unsettled_ = 0;                ///< rows of the current shape
   std::vector<std::string> remarks_;
   std::vector<std::pair<std::string, std::vector<sim::LinkUse>>> utilisations_;
 };

@@ -5,7 +5,10 @@
 #include <future>
 
 #include "model/algorithms/planner.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
+#include "tests/support/planned_job.hpp"
+#include "tests/support/rewrites.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -191,6 +194,37 @@ TEST(Faults, PlansThatDeadlockAreDiagnosed) {
   EXPECT_THAT([&] { simulate(topology, receive_first, {.method = Method::exact}); },
               ThrowsMessage<Failure>(
                   HasSubstr("rank 0 (node 0) waits for rank 1; rank 1 (node 0) waits for rank 0")));
+}
+
+TEST(Shortening, SaysWhenAnExtrapolationHasNotSettled) {
+  // A tree fills and drains for longer than the cuts that can be afforded at this size.
+  const auto run = [](Algorithm algorithm) {
+    return simulate({preset("mi300x"), 16, 8}, Collective::allreduce, 1_GiB, DataType::float32,
+                    {algorithm});
+  };
+  EXPECT_FALSE(run(Algorithm::tree).settled);
+  EXPECT_TRUE(run(Algorithm::ring).settled);
+}
+
+TEST(Shortening, ARingWhoseOddRanksSplitARepeatTakesAsLongAsAnyOther) {
+  const test::PlannedJob usual(mesh_job(32, 8), Collective::allreduce, 4_MiB, {.channels = 1});
+  const auto run = [](const test::PlannedJob& job, Method method) {
+    return simulate(job.topology, [&](Rank rank) { return job.plans[index(rank)]; },
+                    {.method = method});
+  };
+  for (const Method method : {Method::folded, Method::priced}) {
+    const Time expected = run(usual, method).time;
+    for (const bool reorder : {false, true}) {
+      test::PlannedJob job = usual;
+      for (int rank = 1; rank < 256; rank += 2) test::split_repeats(job.plans[rank], 50, reorder);
+      job.prove();
+      const Result result = run(job, method);
+      EXPECT_NEAR(result.time / expected, 1, 0.01);
+      if (method == Method::priced) continue;
+      // The halves are cut as one where they can be told to be alike. Otherwise all 511 are played.
+      EXPECT_EQ(result.steps_played < 511 * result.thread_blocks_played, !reorder);
+    }
+  }
 }
 
 }  // namespace

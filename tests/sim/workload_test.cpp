@@ -166,6 +166,13 @@ TEST_F(Replaying, ALongListOfCallsIsSummedUp) {
   EXPECT_EQ(step.lines[1].calls, 100);
 }
 
+TEST_F(Replaying, AStreamWaitsForEachOfSeveralOthers) {
+  const Replay step =
+      run("compute 3ms stream=a\ncompute 1ms stream=b\ncompute 5ms stream=c after=b\n"
+          "compute 9ms stream=b\ncompute 7ms after=a,c");
+  EXPECT_NEAR(step.step.count(), 1000 + 5000 + 7000, 0.01);
+}
+
 TEST_F(Replaying, FaultsApply) {
   const auto with = [&](const char* fault) {
     return run("allreduce 256M", {.faults = {parse_fault(fault)}}).step.count();

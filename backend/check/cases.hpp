@@ -1,5 +1,5 @@
-// The conformance suite's calls. Whatever runs calls (a device, the C ABI, several hosts) runs
-// these, under each choice that has no obstacle.
+// The conformance suite's calls. The tests of the kernel, of the C ABI and of the network all make
+// these, under each choice that can run them.
 #pragma once
 
 #include <cstdint>
@@ -24,9 +24,10 @@ struct Case {
   std::string name() const;
 };
 
-/// One collective with 0, 1 and ranks - 1 elements, a few ragged packs, and about `large` bytes in
-/// all, in place and out of place. Type, operator, root, alignment and registration change from
-/// case to case, and with `salt`: give each choice its own, and together they cover the product.
+/// One collective with 0, 1 and ranks - 1 elements, a count that ends partway through a 16-byte
+/// pack, and about `large` bytes in all, in place and out of place. Type, operator, root, alignment
+/// and registration change from case to case, and with `salt`: give each choice another salt, and
+/// together they cover the combinations.
 std::vector<Case> shape_cases(Collective collective, int ranks, Bytes large, std::uint64_t salt);
 
 /// A reduction in every type with every operator.

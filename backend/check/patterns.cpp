@@ -11,7 +11,8 @@
 namespace lockstep::check {
 namespace {
 
-/// A stretch of a buffer that holds part of an endless stream of random bytes.
+/// A range of a buffer. Its contents are cut from a seeded stream of random bytes, so that sender
+/// and receiver can both work them out.
 struct RandomRange {
   Bytes offset;
   Bytes bytes;

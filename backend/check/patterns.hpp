@@ -1,8 +1,8 @@
 // Test data for a call, and the results that it must give. Any rank can work out any other's data,
 // so checking needs no communication. Data differs by seed, sender, receiver and index.
 //
-// A reduction's values are chosen so that no order of folding rounds. Only an average of
-// floating-point values needs a tolerance.
+// A reduction's values are chosen so that no partial result is rounded, in whatever order they are
+// combined. Only an average of floating-point values needs a tolerance.
 #pragma once
 
 #include <cstddef>

@@ -11,7 +11,7 @@
 namespace lockstep::check {
 namespace {
 
-/// Up to 24, which is plenty.
+/// The bits that the type holds exactly, capped at 24: test values need no more.
 int precision_of(DataType type) {
   switch (type) {
     case DataType::fp8_e5m2: return 3;
@@ -116,8 +116,8 @@ void ReferenceReduction::write(std::uint64_t first, std::span<std::byte> part) c
 }
 
 Wrong ReferenceReduction::check(std::uint64_t first, std::span<const std::byte> part) const {
-  // Each term of an average is rounded when it is scaled, and again when it is added. Where fp8
-  // has run out of exponent, that rounding no longer shrinks with the value.
+  // Each term of an average is rounded when it is scaled, and again when it is added. Small fp8
+  // values are subnormal, and their rounding error is absolute rather than relative.
   const double relative = std::ldexp(contributors_ + 2, -precision_);
   const double absolute = precision_ <= 4 ? std::ldexp(contributors_, -10) : 0;
   Wrong wrong;

@@ -21,10 +21,11 @@ class ReferenceReduction {
   Wrong check(std::uint64_t first, std::span<const std::byte> part) const;
 
  private:
-  /// `noise` is the same for all ranks' values of one element.
+  /// The value that `rank` gives an element. `noise` is random bits drawn for that element.
   std::int64_t term(std::uint64_t noise, int rank) const;
   std::int64_t factor(int rank) const;
-  /// Before an average's division. `Value` is the type in which values compare.
+  /// The element's result, before an average's division. `Value` is signed or unsigned, which
+  /// matters to min and max.
   template <typename Value>
   Value result(std::uint64_t noise) const;
 
@@ -33,9 +34,9 @@ class ReferenceReduction {
   std::uint64_t stream_;
   std::vector<std::uint64_t> keys_;  ///< by rank
   int precision_;                    ///< bits that the type holds exactly
-  bool wraps_;                       ///< any bits will do
-  int contributors_ = 0;             ///< ranks whose value of one element is not neutral
-  std::uint64_t largest_ = 0;        ///< magnitude of a term
+  bool wraps_;                 ///< integer arithmetic wraps exactly, so the values may be any bits
+  int contributors_ = 0;       ///< how many ranks give an element a value other than the identity
+  std::uint64_t largest_ = 0;  ///< the largest magnitude of such a value
 };
 
 }  // namespace lockstep::check

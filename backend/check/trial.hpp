@@ -27,7 +27,7 @@ class Trial {
 
   const Pattern& pattern() const { return pattern_; }
 
-  /// Unless the call is point-to-point, images suit symmetric windows: all ranks' have one size.
+  /// The same on all ranks, as symmetric windows need, unless the call is point-to-point.
   Bytes image_bytes() const { return image_bytes_; }
   Bytes input_offset() const { return input_.offset; }
   Bytes output_offset() const { return output_.offset; }

@@ -9,30 +9,30 @@
 namespace lockstep::sim {
 namespace {
 
-/// A window counts as the one before it if it is shorter by at most one part in this many.
+/// Channels' windows differ a little, which would keep their thread blocks from being folded. So a
+/// window counts as equal to the one before if it is shorter by at most one part in this many.
 constexpr std::uint64_t kWindowTolerance = 400;
 
-/// A job of fewer steps is too small to need that, and so short that thread blocks drifting apart
-/// show.
+/// A job of fewer steps is quick to play without that rounding, and short enough for it to show.
 constexpr double kLeastRoundedSteps = 5000;
 
-/// Up to this many ranks, thread blocks whose blocks are noticeably uneven are not taken for one
-/// another.
+/// A small all-reduce has blocks of uneven sizes. With up to this many ranks that affects its time,
+/// so its thread blocks are not folded.
 constexpr int kMaxRaggedRanks = 32;
 
 /// One end of a wire, as its thread block sees it.
-struct Socket {
+struct WireSocket {
   Rank peer;
   std::uint16_t channel;
   Protocol protocol;
   bool is_fifo;
   bool is_source;
 
-  friend bool operator==(const Socket&, const Socket&) = default;
+  friend bool operator==(const WireSocket&, const WireSocket&) = default;
 };
 
 /// Names a FIFO among those of one sender.
-std::uint64_t fifo_key(Rank receiver, const Socket& socket) {
+std::uint64_t fifo_key(Rank receiver, const WireSocket& socket) {
   return static_cast<std::uint64_t>(receiver) << 24U | std::uint64_t{socket.channel} << 8U |
          static_cast<std::uint64_t>(socket.protocol);
 }
@@ -95,8 +95,8 @@ class CircuitBuilder {
 
  private:
   struct Sender {
-    std::uint64_t key;  ///< after all the FIFOs' for an access to a buffer
-    Socket socket;
+    std::uint64_t key;  ///< see fifo_key; accesses to buffers sort after all FIFOs
+    WireSocket socket;
     WireEnd end;
   };
 
@@ -108,7 +108,7 @@ class CircuitBuilder {
 
   /// Finds the sockets of the thread block in `scratch_`, and returns what identifies its shape.
   std::uint64_t read_thread_block(const Plan& plan, const Loop*& model) {
-    for (const Socket& socket : sockets_) latest_socket_[index(socket.peer)] = kNoSocket;
+    for (const WireSocket& socket : sockets_) latest_socket_[index(socket.peer)] = kNoSocket;
     sockets_.clear();
     earlier_socket_.clear();
     scratch_.socket_of.clear();
@@ -139,7 +139,7 @@ class CircuitBuilder {
     return hash;
   }
 
-  int socket_for(const Socket& socket) {
+  int socket_for(const WireSocket& socket) {
     int& latest = latest_socket_[index(socket.peer)];
     for (int known = latest; known != kNoSocket; known = earlier_socket_[known]) {
       if (sockets_[known] == socket) return known;
@@ -152,7 +152,7 @@ class CircuitBuilder {
 
   void add_runner(const Runner& runner) {
     for (int i = 0; i < std::ssize(sockets_); ++i) {
-      const Socket& socket = sockets_[i];
+      const WireSocket& socket = sockets_[i];
       const WireEnd end{static_cast<int>(circuit_.runners.size()), i};
       if (socket.is_fifo && socket.is_source) {
         receivers_.push_back({fifo_key(runner.rank, socket), socket.peer, end});
@@ -172,12 +172,12 @@ class CircuitBuilder {
     });
     const Machine& machine = job_.topology.machine();
     for (const auto& [key, socket, end] : senders_) {
-      Wire wire{.sender = end, .stretch = 1, .peer = socket.peer};
+      Wire wire{.sender = end, .overhead = 1, .peer = socket.peer};
       if (socket.peer != rank) {
         const Route route = socket.is_source ? route_between(socket.peer, rank, socket.channel)
                                              : route_between(rank, socket.peer, socket.channel);
         wire.latency = latency(machine, socket.protocol, route);
-        wire.stretch = static_cast<float>(link_bytes(machine, socket.protocol, route, 1_B));
+        wire.overhead = static_cast<float>(link_bytes(machine, socket.protocol, route, 1_B));
         set_route(wire, route);
       }
       plug(end, static_cast<int>(circuit_.wires.size()));
@@ -220,7 +220,7 @@ class CircuitBuilder {
 
   // The thread block being read. Its sockets to one peer form a list, the latest first.
   Shape scratch_{};
-  std::vector<Socket> sockets_;
+  std::vector<WireSocket> sockets_;
   std::vector<int> latest_socket_;   ///< [peer]
   std::vector<int> earlier_socket_;  ///< [socket]
 

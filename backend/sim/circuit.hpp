@@ -10,7 +10,7 @@
 
 namespace lockstep::sim {
 
-/// A thread block of some rank.
+/// A thread block of some rank, or after folding a set of like ones.
 struct Runner {
   Rank rank;
   int thread_block;
@@ -29,7 +29,7 @@ struct Wire {
   WireEnd sender;
   WireEnd receiver;
   Time latency;
-  float stretch;  ///< link bytes for each byte at the port
+  float overhead;  ///< bytes on a link for each byte at the port
   int first_use;
   int uses;
   Rank peer;  ///< of the sender
@@ -41,8 +41,9 @@ struct Circuit {
   std::vector<int> sockets;     ///< the wire in each
   std::vector<Wire> wires;
   std::vector<Use> uses;
-  std::vector<Rate> capacities;  ///< of each link; until it is folded, of each Resource
-  std::vector<Time> starts;      ///< of each rank
+  std::vector<Rate>
+      capacities;            ///< of each link. Before folding, links are the cluster's Resources
+  std::vector<Time> starts;  ///< of each rank
 
   std::span<const int> sockets_of(const Runner& runner) const {
     return std::span(sockets).subspan(runner.first_socket, shapes[runner.shape].sockets);

@@ -15,7 +15,7 @@ struct OneSidedJob {
   const Cluster& cluster;
   const Topology& topology;
   std::function<std::vector<one_sided::Round>(Rank)> rounds_of;
-  std::vector<int> nodes;  ///< as Job::nodes
+  std::vector<int> nodes;  ///< as CallOnCluster::nodes
   bool batched = true;     ///< if not, each copy is a batch of its own
 };
 

@@ -49,7 +49,7 @@ class Symmetry {
                             bits_of(circuit_.starts[index(runner.rank)].count())));
     }
     for (const Wire& wire : circuit_.wires) {
-      all.push_back(hash_of(1, bits_of(wire.latency.count()), bits_of(wire.stretch)));
+      all.push_back(hash_of(1, bits_of(wire.latency.count()), bits_of(wire.overhead)));
     }
     for (const Rate rate : circuit_.capacities)
       all.push_back(hash_of(2, bits_of(rate.bytes_per_s)));
@@ -148,7 +148,7 @@ void fold_route(const Circuit& whole, const Symmetry& symmetry, int wire, Circui
 }
 
 /// SimGrid's work grows with the weights, so a factor common to a link's goes into its capacity.
-void lighten(Circuit& circuit) {
+void reduce_weights(Circuit& circuit) {
   std::vector<int> common(circuit.capacities.size());
   for (const Use use : circuit.uses) common[use.link] = std::gcd(common[use.link], use.weight);
   for (Use& use : circuit.uses) use.weight /= common[use.link];
@@ -191,7 +191,7 @@ Circuit fold(Circuit whole, const ProgressFunction& progress) {
   folded.shapes = std::move(whole.shapes);
   folded.starts = std::move(whole.starts);
   folded = drop_idle_links(std::move(folded));
-  lighten(folded);
+  reduce_weights(folded);
   return folded;
 }
 

@@ -1,5 +1,5 @@
 // Thread blocks that have the same shape, and the same kinds of neighbour over the same kinds of
-// link, stay in step for ever, so one can stand for all.
+// link, take every step at the same time. *Folding* keeps one of each such set.
 #pragma once
 
 #include "backend/sim/circuit.hpp"

@@ -11,7 +11,7 @@
 namespace lockstep::sim {
 namespace {
 
-bool strikes_hardware(const Fault& fault) {
+bool affects_hardware(const Fault& fault) {
   return fault.kind != Fault::Kind::late_rank && fault.kind != Fault::Kind::dead_rank;
 }
 
@@ -22,7 +22,7 @@ class SoloRuns {
            const Planner& planner, const Options& options)
       : cluster_(cluster), job_(job), operation_(operation), planner_(planner), options_(options) {
     options_.trace = nullptr;
-    std::erase_if(options_.faults, std::not_fn(strikes_hardware));
+    std::erase_if(options_.faults, std::not_fn(affects_hardware));
   }
 
   LinkDemand on(std::span<const Rank> ranks) {
@@ -71,18 +71,19 @@ class SoloRuns {
   std::map<std::vector<int>, LinkDemand> inside_node_;  ///< by the GPUs used
 };
 
-/// A rank runs one call at a time on each stream, so a link's demand is at most the sum, over
-/// communicators and streams, of the hungriest call's.
+/// Finds the links that could ever be full; the replay leaves out the rest. A communicator runs one
+/// call at a time on each stream. So the most that is asked of a link is the sum, over
+/// communicators and streams, of the highest rate that any one call puts on it.
 void find_contested_links(LinkDemands& all, const Workload& workload, std::span<const Rate> rates) {
-  std::map<std::tuple<int, std::string_view>, std::set<int>> turn_takers;
+  std::map<std::tuple<int, std::string_view>, std::set<int>> calls_by_queue;
   for (std::size_t i = 0; i < workload.operations.size(); ++i) {
     const Operation& operation = workload.operations[i];
     if (operation.collective)
-      turn_takers[{operation.group, operation.stream}].insert(all.first_call[i]);
+      calls_by_queue[{operation.group, operation.stream}].insert(all.first_call[i]);
   }
   std::vector<double> demand(rates.size());
   std::vector<std::uint64_t> users(rates.size());
-  for (const auto& [queue, firsts] : turn_takers) {
+  for (const auto& [queue, firsts] : calls_by_queue) {
     for (int offset = 0; offset < std::ssize(all.communicators[std::get<0>(queue)]); ++offset) {
       std::unordered_map<int, double> most;
       for (const int first : firsts) {

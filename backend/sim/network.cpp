@@ -35,9 +35,9 @@ using Seconds = std::chrono::duration<double>;
 /// S4U has neither a route for each flow nor a timer without an actor, so this file uses two
 /// headers of SimGrid's kernel. SimGrid installs them, but does not promise that they stay the
 /// same.
-class Switchboard : public routing::NetZoneImpl {
+class OneRouteZone : public routing::NetZoneImpl {
  public:
-  explicit Switchboard(const std::string& name) : NetZoneImpl(name) {}
+  explicit OneRouteZone(const std::string& name) : NetZoneImpl(name) {}
 
 #if SIMGRID_VERSION < 40000
   // SimGrid 4 gave these their names, and made its own root zone. Before, the first zone was that.
@@ -191,12 +191,12 @@ class Network::Engine {
                                 "network/TCP-gamma:0", "surf/precision:1e-11"}) {
       s4u::Engine::set_config(setting);
     }
-    zone_ = new Switchboard("cluster");
+    zone_ = new OneRouteZone("cluster");
     zone_->join_platform(engine_);
     source_ = zone_->add_host("source", {1.0})->seal();
     sink_ = zone_->add_host("sink", {1.0})->seal();
     // The first run seals the root zone and its children. This one is neither, so it can grow.
-    stock_ = new Switchboard("links");
+    stock_ = new OneRouteZone("links");
     stock_->set_network_model(zone_->get_network_model());
 
     // From SimGrid 3.34 this signal is Comm's own; before, Comm inherits Activity's.
@@ -235,8 +235,8 @@ class Network::Engine {
 
   EngineThread& thread_;
   s4u::Engine& engine_ = quiet_engine();
-  Switchboard* zone_ = nullptr;
-  Switchboard* stock_ = nullptr;
+  OneRouteZone* zone_ = nullptr;
+  OneRouteZone* stock_ = nullptr;
   s4u::Host* source_ = nullptr;
   s4u::Host* sink_ = nullptr;
   std::vector<s4u::Link*> links_;

@@ -1,4 +1,4 @@
-// Simulated time and link sharing. This is the project's only door to SimGrid.
+// Simulated time and link sharing. No other file of the library uses SimGrid.
 #pragma once
 
 #include <functional>

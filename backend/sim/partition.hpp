@@ -2,9 +2,9 @@
 // the same number of neighbours, over edges of each label, in every class.
 //
 // A vertex keeps the sum of a hash of each edge's label and far class. When a class splits, its
-// largest part keeps its number and only the others tell their neighbours (Hopcroft, 1971). So a
-// fault in a ring of n thread blocks costs n log n, though its effect spreads one thread block at a
-// time.
+// largest part keeps its number and only the vertices of the other parts *tell* their neighbours,
+// by updating those sums (Hopcroft, 1971). That keeps the work to n log n, even for a ring with one
+// fault, whose classes split off one at a time.
 #pragma once
 
 #include <cstdint>

@@ -20,7 +20,7 @@ class PlaybackState {
     for (const Runner& runner : circuit_.runners) {
       const Script& script = playing.scripts[runner.shape];
       thread_blocks_.push_back({.script = &script,
-                                .stretch = script.stretches.data(),
+                                .run = script.runs.data(),
                                 .wires = circuit_.sockets.data() + runner.first_socket,
                                 .steps_left = script.steps,
                                 .ready = circuit_.starts[index(runner.rank)],
@@ -30,17 +30,18 @@ class PlaybackState {
   }
 
   int thread_blocks() const { return static_cast<int>(thread_blocks_.size()); }
-  /// What is left of the step's work at its start: LL and LL128 get on while their data arrives.
+  /// The work that is left when the step starts. LL and LL128 handle data as it arrives, so the
+  /// time that they waited for it counts as work done.
   Time work(int id) const {
     const ThreadBlockState& thread_block = thread_blocks_[id];
-    return std::max(thread_block.stretch->head,
-                    thread_block.stretch->work - (thread_block.ready - thread_block.free));
+    return std::max(thread_block.run->head,
+                    thread_block.run->work - (thread_block.ready - thread_block.free));
   }
   int wire(int thread_block, const Touch& touch) const {
     return thread_blocks_[thread_block].wires[touch.socket];
   }
   std::span<const Touch> touches(int thread_block) const {
-    return thread_blocks_[thread_block].script->touches_of(*thread_blocks_[thread_block].stretch);
+    return thread_blocks_[thread_block].script->touches_of(*thread_blocks_[thread_block].run);
   }
 
   /// When the thread block's next step can start, once the steps that it waits for have ended.
@@ -81,9 +82,9 @@ class PlaybackState {
     thread_block.ready = thread_block.free = end;
     thread_block.checked = 0;
     --thread_block.steps_left;
-    if (++thread_block.done_in_stretch == thread_block.stretch->steps) {
-      ++thread_block.stretch;
-      thread_block.done_in_stretch = 0;
+    if (++thread_block.done_in_run == thread_block.run->steps) {
+      ++thread_block.run;
+      thread_block.done_in_run = 0;
     }
     constexpr std::uint64_t kReportEvery = 1U << 12U;
     if (++steps_done_ % kReportEvery == 0 && playing_.progress) {
@@ -103,13 +104,13 @@ class PlaybackState {
  private:
   struct ThreadBlockState {
     const Script* script;
-    const StepRun* stretch;
+    const StepRun* run;
     const int* wires;
     std::uint64_t steps_left;
-    Time ready;  ///< the end of its last step, or of the latest wait checked for its next
-    Time free;   ///< likewise, but for the waits for data
-    std::uint32_t done_in_stretch = 0;
-    std::uint32_t checked = 0;  ///< touches of the next step that hold it up no longer
+    Time ready;  ///< when its next step can start, as far as its FIFOs have been checked
+    Time free;   ///< when it could have started had its data been there already
+    std::uint32_t done_in_run = 0;
+    std::uint32_t checked = 0;  ///< how many of the next step's FIFOs are known to be ready
   };
 
   struct FifoState {
@@ -143,8 +144,7 @@ class PlaybackState {
                                      thread_blocks_[id].ready, end});
   }
 
-  /// Follows the waits from a thread block that cannot go on, until they come round or lead
-  /// nowhere.
+  /// Follows who waits for whom from a stuck thread block, to a cycle or to one that has ended.
   [[noreturn]] void report_deadlock(int id) const {
     std::vector<Waiter> waiters;
     for (std::set<int> seen;
@@ -169,27 +169,27 @@ class PlaybackState {
 
 double link_bytes_of(const Touch& touch, const Wire& wire) {
   return touch.kind == Touch::Kind::take ? 0
-                                         : static_cast<double>(touch.bytes.count) * wire.stretch;
+                                         : static_cast<double>(touch.bytes.count) * wire.overhead;
 }
 
 class LivePlayer {
  public:
   explicit LivePlayer(const Playing& playing)
       : circuit_(playing.circuit),
-        stage_(playing),
-        in_flight_(stage_.thread_blocks()),
+        state_(playing),
+        in_flight_(state_.thread_blocks()),
         network_(circuit_.capacities) {}
 
   Time play() {
-    for (int thread_block = 0; thread_block < stage_.thread_blocks(); ++thread_block)
+    for (int thread_block = 0; thread_block < state_.thread_blocks(); ++thread_block)
       schedule(thread_block);
     network_.run();
-    return stage_.last_end();
+    return state_.last_end();
   }
 
  private:
   void schedule(int thread_block) {
-    const std::optional<Time> start = stage_.next_start(thread_block);
+    const std::optional<Time> start = state_.next_start(thread_block);
     if (!start) return;
     if (*start <= network_.now()) return begin(thread_block);
     network_.at(*start, [this, thread_block] { begin(thread_block); });
@@ -199,26 +199,26 @@ class LivePlayer {
     const auto arrive = [this, thread_block] {
       if (--in_flight_[thread_block] == 0) end(thread_block);
     };
-    for (const Touch& touch : stage_.touches(thread_block)) {
-      const Wire& wire = circuit_.wires[stage_.wire(thread_block, touch)];
+    for (const Touch& touch : state_.touches(thread_block)) {
+      const Wire& wire = circuit_.wires[state_.wire(thread_block, touch)];
       const double bytes = link_bytes_of(touch, wire);
       if (bytes == 0) continue;
       ++in_flight_[thread_block];
-      network_.send(circuit_.route_of(wire), bytes, stage_.work(thread_block), arrive);
+      network_.send(circuit_.route_of(wire), bytes, state_.work(thread_block), arrive);
     }
     if (in_flight_[thread_block] > 0) return;
-    network_.at(network_.now() + stage_.work(thread_block),
+    network_.at(network_.now() + state_.work(thread_block),
                 [this, thread_block] { end(thread_block); });
   }
 
   void end(int thread_block) {
     woken_.assign(1, thread_block);
-    stage_.finish(thread_block, network_.now(), woken_);
+    state_.finish(thread_block, network_.now(), woken_);
     for (const int waiting : woken_) schedule(waiting);
   }
 
   const Circuit& circuit_;
-  PlaybackState stage_;
+  PlaybackState state_;
   std::vector<int> in_flight_;  ///< [thread block]
   std::vector<int> woken_;
   Network network_;

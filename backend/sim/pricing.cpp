@@ -21,10 +21,10 @@ constexpr Rate kUnlimited{std::numeric_limits<double>::infinity()};
 struct Sending {
   int turn = -1;
   Bytes bytes;
-  Time work{};  ///< the least that its thread block spends on them
+  Time work{};  ///< the least time in which its thread block can send them
 };
 
-/// `step` is the largest at its socket, and stands for all of them.
+/// Scales the largest step at a socket up to all of the socket's bytes.
 Sending whole_of(Sending step, double total_bytes) {
   if (step.turn < 0) return step;
   const double steps = total_bytes / static_cast<double>(step.bytes.count);
@@ -34,16 +34,16 @@ Sending whole_of(Sending step, double total_bytes) {
 std::vector<Sending> sendings_of(const Script& script, std::span<const double> total_bytes) {
   std::vector<Sending> sendings(total_bytes.size());
   int turn = 0;
-  for (const StepRun& stretch : script.stretches) {
+  for (const StepRun& run : script.runs) {
     bool any_new = false;
-    for (const Touch& touch : script.touches_of(stretch)) {
+    for (const Touch& touch : script.touches_of(run)) {
       Sending& sending = sendings[touch.socket];
       if (touch.kind == Touch::Kind::take || touch.bytes == 0_B) continue;
       any_new |= sending.turn < 0;
       if (sending.turn < 0) sending.turn = turn;
       if (touch.bytes > sending.bytes ||
-          (touch.bytes == sending.bytes && stretch.head < sending.work)) {
-        sending = {sending.turn, touch.bytes, stretch.head};
+          (touch.bytes == sending.bytes && run.head < sending.work)) {
+        sending = {sending.turn, touch.bytes, run.head};
       }
     }
     if (any_new) ++turn;
@@ -52,7 +52,7 @@ std::vector<Sending> sendings_of(const Script& script, std::span<const double> t
   return sendings;
 }
 
-/// [runner]
+/// Each runner's depth.
 std::vector<int> depths_of(const Circuit& circuit, std::span<const Script> scripts) {
   std::vector<int> depths(circuit.runners.size());
   std::vector<int> waits(circuit.runners.size());
@@ -61,8 +61,8 @@ std::vector<int> depths_of(const Circuit& circuit, std::span<const Script> scrip
   for (int id = 0; id < std::ssize(circuit.runners); ++id) {
     const Runner& runner = circuit.runners[id];
     const Script& script = scripts[runner.shape];
-    if (script.stretches.empty()) continue;
-    for (const Touch& touch : script.touches_of(script.stretches.front())) {
+    if (script.runs.empty()) continue;
+    for (const Touch& touch : script.touches_of(script.runs.front())) {
       if (touch.kind != Touch::Kind::take) continue;
       awaited[circuit.sockets_of(runner)[touch.socket]] = true;
       ++waits[id];
@@ -98,10 +98,10 @@ class Pricer {
   }
 
   std::vector<Price> price(const ProgressFunction& progress) && {
-    price_crowds(crowds(false), &Price::steady, progress);
+    price_busy_sets(busy_sets(false), &Price::steady, progress);
     const auto is_deep = [&](const Wire& wire) { return depths_[wire.sender.runner] > 0; };
     if (std::ranges::any_of(circuit_.wires, is_deep)) {
-      price_crowds(crowds(true), &Price::front, progress);
+      price_busy_sets(busy_sets(true), &Price::front, progress);
     } else {
       for (Price& price : prices_) price.front = price.steady;
     }
@@ -110,7 +110,7 @@ class Pricer {
 
  private:
   /// The wires that are busy together, by turn and depth.
-  using Crowds = std::map<std::pair<int, int>, std::vector<int>>;
+  using BusySets = std::map<std::pair<int, int>, std::vector<int>>;
 
   /// Some wires and the links that they cross, numbered afresh.
   struct Pattern {
@@ -130,11 +130,12 @@ class Pricer {
 
   /// Whole bytes, so that sums are exact and equal patterns get equal hashes.
   double bytes_of(int wire) const {
-    return std::ceil(static_cast<double>(sending(wire).bytes.count) * circuit_.wires[wire].stretch);
+    return std::ceil(static_cast<double>(sending(wire).bytes.count) *
+                     circuit_.wires[wire].overhead);
   }
 
-  Crowds crowds(bool by_depth) const {
-    Crowds all;
+  BusySets busy_sets(bool by_depth) const {
+    BusySets all;
     for (int wire = 0; wire < std::ssize(circuit_.wires); ++wire) {
       const int depth = by_depth ? depths_[circuit_.wires[wire].sender.runner] : 0;
       if (const int turn = sending(wire).turn; turn >= 0) all[{turn, depth}].push_back(wire);
@@ -145,7 +146,7 @@ class Pricer {
     return all;
   }
 
-  void price_crowds(const Crowds& all, Rate Price::* rate, const ProgressFunction& progress) {
+  void price_busy_sets(const BusySets& all, Rate Price::* rate, const ProgressFunction& progress) {
     double done = 0;
     for (const auto& [when, wires] : all) {
       add_loads(wires, 1);

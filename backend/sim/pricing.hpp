@@ -1,14 +1,18 @@
 // Fixed rates for a circuit's wires, where too few thread blocks are alike for SimGrid to play
 // every step.
 //
-// A wire's *turn* counts the steps of its thread block that sent on some new wire before it did.
-// Wires of one turn are taken to be busy together. SimGrid carries all the bytes of those that
-// leave each node, with links that other nodes use too shared out by bytes, and does so once for
-// each distinct *pattern*.
+// The rates come from guessing which wires are busy together. The wires on which a thread block
+// first sends have *turn* 0, those that it next starts to use have turn 1, and so on. Wires of one
+// turn are taken to be busy together.
+//
+// For each node and turn, SimGrid carries all the bytes of the wires that leave the node, and a
+// wire's rate is its bytes over its time. Of a link that other nodes use too, the node gets a share
+// in proportion to its bytes. Many nodes have the same *pattern* of wires and links, and each
+// pattern is simulated once.
 //
 // A thread block's *depth* counts the thread blocks that data passes before its first step. While a
-// pipeline fills or drains, a step meets only those of its own depth, so each wire is priced among
-// those as well.
+// pipeline fills or drains, a step contends only with steps of its own depth. So each wire gets a
+// second rate, found among those alone.
 #pragma once
 
 #include "backend/sim/circuit.hpp"
@@ -17,8 +21,8 @@ namespace lockstep::sim {
 
 /// Rates of the bytes at a wire's port.
 struct Price {
-  Rate steady;  ///< of step after step
-  Rate front;   ///< of one step
+  Rate steady;  ///< while the pipeline is full
+  Rate front;   ///< while it fills or drains
 };
 
 std::vector<Price> price_wires(const Topology& topology, const Circuit& circuit,

@@ -79,8 +79,8 @@ class CutThreadBlock {
 
 }  // namespace
 
-/// Windows of one call may differ by a pass, and must still differ by it afterwards. Much shorter
-/// loops shrink in proportion.
+/// The channels of one call may differ in length by one pass. They all lose the same number, which
+/// keeps that difference. Loops that are shorter still shrink in proportion.
 std::uint64_t Cut::passes_dropped(const Loop& loop) const {
   const std::uint64_t dropped = whole.passes - kept.passes;
   const std::uint64_t passes = loop.passes();
@@ -89,8 +89,8 @@ std::uint64_t Cut::passes_dropped(const Loop& loop) const {
   return std::min<std::uint64_t>(passes - 1, std::llround(static_cast<double>(dropped) * share));
 }
 
-/// Series that feed one another differ by the few steps that start and finish a lap, so all of them
-/// lose the same number.
+/// In a ring, the series of a sender and of its receiver differ by the few steps that start and
+/// finish a lap. They all lose the same number, which keeps that difference.
 std::uint32_t Cut::repeats_dropped(std::uint32_t repeats) const {
   const auto dropped = static_cast<std::uint32_t>(whole.repeats - kept.repeats);
   return repeats > dropped ? dropped : 0;
@@ -126,20 +126,19 @@ Script script_of(const Topology& topology, const Shape& shape, const Cut& cut) {
     const StepWork step = step_work(topology, at, shape.plan->rank);
     const Time work = thread_block_time(topology.machine().performance, step, shape.occupancy);
     const Time head = head_time(topology.machine().performance, step, shape.occupancy);
-    if (script.steps > 0 && script.stretches.back().work == work &&
-        script.stretches.back().head == head &&
-        std::ranges::equal(script.touches_of(script.stretches.back()), touches)) {
-      ++script.stretches.back().steps;
+    if (script.steps > 0 && script.runs.back().work == work && script.runs.back().head == head &&
+        std::ranges::equal(script.touches_of(script.runs.back()), touches)) {
+      ++script.runs.back().steps;
       continue;
     }
-    script.stretches.push_back({1, work, head, static_cast<std::uint32_t>(script.touches.size()),
-                                static_cast<std::uint32_t>(touches.size())});
+    script.runs.push_back({1, work, head, static_cast<std::uint32_t>(script.touches.size()),
+                           static_cast<std::uint32_t>(touches.size())});
     script.touches.insert(script.touches.end(), touches.begin(), touches.end());
   }
   return script;
 }
 
-/// A loop's first pass stands for all but its last.
+/// Only a loop's first and last passes are walked: those between are like the first.
 std::vector<double> socket_bytes(const Topology& topology, const Shape& shape) {
   Program program = shape.plan->program(topology);
   program.thread_blocks = &shape.thread_block;

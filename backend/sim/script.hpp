@@ -1,4 +1,4 @@
-// What a thread block does, apart from whom it does it with. Thread blocks of one *shape* take the
+// What a thread block does, leaving out who its peers are. Thread blocks of one *shape* take the
 // same steps, so the cursor is walked once for all of them, into a *script*.
 #pragma once
 
@@ -23,7 +23,7 @@ struct Shape {
 };
 
 /// How long the longest loop and the longest series of repeats are, or are to be made.
-struct Span {
+struct Length {
   std::uint64_t passes = 1;
   std::uint64_t repeats = 1;
 };
@@ -31,8 +31,8 @@ struct Span {
 /// A shorter job with the same beginning, steady state and end. Nothing ensures that the two ends
 /// of a FIFO lose the same steps, so whoever plays a cut must check that they do.
 struct Cut {
-  Span whole;
-  Span kept;
+  Length whole;
+  Length kept;
 
   std::uint64_t passes_dropped(const Loop& loop) const;
   std::uint32_t repeats_dropped(std::uint32_t repeats) const;
@@ -54,7 +54,7 @@ struct Touch {
   friend bool operator==(const Touch&, const Touch&) = default;
 };
 
-/// Some equal steps in a row.
+/// A run of equal steps.
 struct StepRun {
   std::uint64_t steps;
   Time work;  ///< of each step: see thread_block_time
@@ -64,12 +64,12 @@ struct StepRun {
 };
 
 struct Script {
-  std::vector<StepRun> stretches;
+  std::vector<StepRun> runs;
   std::vector<Touch> touches;
   std::uint64_t steps = 0;
 
-  std::span<const Touch> touches_of(const StepRun& stretch) const {
-    return std::span(touches).subspan(stretch.first_touch, stretch.touches);
+  std::span<const Touch> touches_of(const StepRun& run) const {
+    return std::span(touches).subspan(run.first_touch, run.touches);
   }
 };
 

@@ -87,7 +87,7 @@ LinkTotals traffic_of(const CallOnCluster& job, const Circuit& circuit) {
     const double bytes = sent[circuit.runners[wire.sender.runner].shape][wire.sender.socket];
     unsigned kinds = 0;
     for (const Use use : circuit.route_of(wire)) {
-      load[use.link] += bytes * wire.stretch;
+      load[use.link] += bytes * wire.overhead;
       kinds |= kind_bit[use.link];
     }
     for (; kinds != 0; kinds &= kinds - 1) traffic.bytes[std::countr_zero(kinds)] += bytes;
@@ -128,7 +128,8 @@ Result simulate(const CallOnCluster& job, const Options& options) {
                                             : fold(std::move(circuit), options.progress);
   result.thread_blocks_played = circuit.runners.size();
   time_circuit(job.topology, circuit, options, result);
-  // Fixed rates and straight lines can miss contention that sets in late.
+  // Fixed rates and extrapolation can miss contention that sets in late, but no job is faster than
+  // its busiest link.
   if (result.method != Method::exact) {
     result.time =
         std::max(result.time, std::ranges::min(circuit.starts) + link_bound(traffic.loads, rates));

@@ -21,9 +21,9 @@ using ProgressFunction = std::function<void(std::string_view stage, double fract
 
 enum class Method : std::uint8_t {
   exact,   ///< every step of every thread block is a SimGrid flow
-  folded,  ///< one of each set of like thread blocks is, and steady state is skipped
-  priced,  ///< SimGrid prices each pattern of contention once, and thread blocks carry the times
-           ///< forward
+  folded,  ///< likewise for one of each set of like thread blocks, in a shortened job
+  priced,  ///< as `folded`, but at fixed rates: see pricing.hpp
+
 };
 
 struct Options {
@@ -67,7 +67,7 @@ struct Result {
 struct CallOnCluster {
   const Cluster& cluster;
   const Topology& topology;
-  /// Asked once or twice for each rank. Few of the plans are kept.
+  /// Called once or twice for each rank, so that not all plans are in memory together.
   std::function<Plan(Rank)> plan_of;
   /// The cluster's number for each of the topology's nodes; empty if they are the same.
   std::vector<int> nodes;

@@ -12,21 +12,23 @@ namespace lockstep::sim {
 namespace {
 
 // Budgets are in estimated processor time, so that a result never depends on the host's speed.
-constexpr Time kLiveBudget{2e6};      ///< for any one playing
-constexpr Time kPricedBudget{600e3};  ///< likewise
-/// In a long lap every wire is busy all the time, so fixed rates lose little.
+constexpr Time kLiveBudget{2e6};      ///< for one playing on SimGrid
+constexpr Time kPricedBudget{600e3};  ///< for one playing at fixed rates
+/// In place of kLiveBudget for a ring of many ranks. All of its wires are busy all the time, so
+/// fixed rates are nearly as good, and take over sooner.
 constexpr Time kLiveLapBudget{600e3};
 constexpr Time kNegligible{20e3};  ///< a whole job that costs less is not cut at all
 
 /// Two predictions that differ by less than this share have settled.
 constexpr double kSettled = 0.002;
 
-/// One way in which a job is long.
+/// A length that can be cut: the passes of the loops, or the repeats of the instructions.
 struct Dimension {
   std::uint64_t whole;
   std::uint64_t first;  ///< the shortest cut: a multiple of any period that the steady state has
 
-  /// Three cuts would together be no shorter.
+  /// Whether playing the first three cuts (1, 2 and 4 times `first`) is no less work than the
+  /// whole.
   bool too_short() const { return whole <= 7 * first; }
   /// The longest that must be played to get a prediction at all.
   std::uint64_t least() const { return whole <= 2 * first + 2 ? whole : 2 * first; }
@@ -46,7 +48,7 @@ bool ends_agree(const Circuit& circuit, std::span<const Script> scripts) {
   std::vector<std::vector<std::uint64_t>> steps;  // [shape][socket]
   for (std::size_t shape = 0; shape < scripts.size(); ++shape) {
     std::vector<std::uint64_t>& at_socket = steps.emplace_back(circuit.shapes[shape].sockets);
-    for (const StepRun& run : scripts[shape].stretches) {
+    for (const StepRun& run : scripts[shape].runs) {
       for (const Touch& touch : scripts[shape].touches_of(run))
         at_socket[touch.socket] += run.steps;
     }
@@ -59,12 +61,13 @@ bool ends_agree(const Circuit& circuit, std::span<const Script> scripts) {
   });
 }
 
-class Timer {
+class CircuitTimer {
  public:
-  Timer(const Topology& topology, const Circuit& circuit, const Options& options, Cuttable cuttable)
+  CircuitTimer(const Topology& topology, const Circuit& circuit, const Options& options,
+               Cuttable cuttable)
       : topology_(topology), circuit_(circuit), options_(options), users_(circuit.shapes.size()) {
     for (const Runner& runner : circuit.runners) ++users_[runner.shape];
-    measure_axes();
+    measure_dimensions();
     if (!cuttable.passes) passes_.first = passes_.whole;
     if (!cuttable.repeats) repeats_.first = repeats_.whole;
     const bool too_dear = cost({passes_.least(), repeats_.least()}) > budget();
@@ -81,13 +84,14 @@ class Timer {
   std::uint64_t steps_played() const { return steps_played_; }
 
   Time time() {
-    // Fixed rates are cheap to play, and faults that lie far apart meet only in the whole job.
+    // A cheap job is played whole. With fixed rates that is worth more time, since two faults that
+    // lie far apart in a ring affect each other only in the whole of it.
     const Time trivial = method_ == Method::priced ? kPricedBudget : kNegligible;
     if (method_ == Method::exact || cost(whole()) <= trivial) return play(whole());
     return extend(
-        passes_, [&](std::uint64_t passes) { return Span{passes, repeats_.least()}; },
+        passes_, [&](std::uint64_t passes) { return Length{passes, repeats_.least()}; },
         [&](std::uint64_t passes) {
-          const auto span = [&](std::uint64_t repeats) { return Span{passes, repeats}; };
+          const auto span = [&](std::uint64_t repeats) { return Length{passes, repeats}; };
           return extend(repeats_, span, [&](std::uint64_t repeats) { return play(span(repeats)); });
         });
   }
@@ -95,7 +99,7 @@ class Timer {
   /// Plays from the beginning, until the trace is full.
   void record(Trace& trace) {
     trace.spans.clear();
-    Span span = whole();
+    Length span = whole();
     while (passes_.first < passes_.whole && span.passes > 8 &&
            effort({span.passes / 2, span.repeats}).steps > 4 * Trace::kMaxSpans) {
       span.passes /= 2;
@@ -104,14 +108,14 @@ class Timer {
   }
 
  private:
-  Span whole() const { return {passes_.whole, repeats_.whole}; }
+  Length whole() const { return {passes_.whole, repeats_.whole}; }
 
   Time budget() const {
     if (method_ == Method::priced) return kPricedBudget;
     return repeats_.least() < repeats_.whole ? kLiveLapBudget : kLiveBudget;
   }
 
-  void measure_axes() {
+  void measure_dimensions() {
     for (const Shape& shape : circuit_.shapes) {
       for (const Loop& loop : shape.plan->loops_of(shape.thread_block)) {
         passes_.whole = std::max(passes_.whole, loop.passes());
@@ -131,7 +135,7 @@ class Timer {
     repeats_.first = period * ((16 + period - 1) / period);
   }
 
-  Effort effort(Span kept) const {
+  Effort effort(Length kept) const {
     Effort total;
     for (std::size_t i = 0; i < users_.size(); ++i) {
       const Shape& shape = circuit_.shapes[i];
@@ -141,7 +145,7 @@ class Timer {
     return total;
   }
 
-  Time cost(Span kept) const {
+  Time cost(Length kept) const {
     const Effort work = effort(kept);
     const auto wires = static_cast<double>(circuit_.wires.size());
     if (method_ != Method::priced) return live_cost(work, wires);
@@ -149,7 +153,7 @@ class Timer {
     return Time{0.005} * (work.steps + work.flows) * std::min(1 + wires / 50'000, 4.0);
   }
 
-  std::vector<Script> scripts(Span kept) const {
+  std::vector<Script> scripts(Length kept) const {
     std::vector<Script> all;
     all.reserve(circuit_.shapes.size());
     for (const Shape& shape : circuit_.shapes)
@@ -157,7 +161,7 @@ class Timer {
     return all;
   }
 
-  Time play(Span kept, Trace* trace = nullptr) {
+  Time play(Length kept, Trace* trace = nullptr) {
     const std::vector<Script> cut = scripts(kept);
     for (std::size_t shape = 0; shape < cut.size() && trace == nullptr; ++shape) {
       steps_played_ += cut[shape].steps * users_[shape];
@@ -173,11 +177,11 @@ class Timer {
     }
   }
 
-  double steps_of(const Shape& shape, Span kept) const {
+  double steps_of(const Shape& shape, Length kept) const {
     return effort_of(*shape.plan, shape.thread_block, {whole(), kept}).steps;
   }
 
-  const Shape& most_shortened(Span shorter, Span longer) const {
+  const Shape& most_shortened(Length shorter, Length longer) const {
     std::vector<double> lost;
     lost.reserve(circuit_.shapes.size());
     for (const Shape& shape : circuit_.shapes)
@@ -188,31 +192,34 @@ class Timer {
   /// The time at the dimension's whole length, from `time_at` shorter lengths. `span_at` says what
   /// each of those plays. The line is drawn over one thread block's steps rather than over the
   /// lengths, since a thread block of several loops does not shrink in exact proportion.
-  Time extend(Dimension axis, const std::function<Span(std::uint64_t)>& span_at,
+  Time extend(Dimension dimension, const std::function<Length(std::uint64_t)>& span_at,
               const std::function<Time(std::uint64_t)>& time_at) {
     const auto affordable = [&](std::uint64_t length) { return cost(span_at(length)) <= budget(); };
-    if (axis.least() == axis.whole || (axis.too_short() && affordable(axis.whole))) {
-      return time_at(axis.whole);
+    if (dimension.least() == dimension.whole ||
+        (dimension.too_short() && affordable(dimension.whole))) {
+      return time_at(dimension.whole);
     }
-    const Shape& gauge = most_shortened(span_at(axis.first), span_at(axis.whole));
+    const Shape& gauge = most_shortened(span_at(dimension.first), span_at(dimension.whole));
     const auto steps_at = [&](std::uint64_t length) { return steps_of(gauge, span_at(length)); };
     const Time start = std::ranges::max(circuit_.starts);
-    Time shorter = time_at(axis.first);
+    Time shorter = time_at(dimension.first);
     std::optional<Time> earlier;
-    for (std::uint64_t length = 2 * axis.first;; length *= 2) {
+    for (std::uint64_t length = 2 * dimension.first;; length *= 2) {
       const Time time = time_at(length);
       const Time growth = time - std::exchange(shorter, time);
       const double added = std::max(steps_at(length) - steps_at(length / 2), 1.0);
-      const Time predicted = time + growth * ((steps_at(axis.whole) - steps_at(length)) / added);
-      // While a pipeline is mostly filling and draining, its two directions have yet to contend.
+      const Time predicted =
+          time + growth * ((steps_at(dimension.whole) - steps_at(length)) / added);
+      // If most of the time goes on filling and draining the pipeline, a tree's two directions do
+      // not yet contend as they will in the whole job, and two predictions may agree by chance.
       const bool steady = method_ == Method::priced || 3 * growth >= time - start;
       if (steady && earlier && abs(predicted - *earlier) <= kSettled * predicted) return predicted;
-      const std::uint64_t next = 3 * length >= axis.whole ? axis.whole : 2 * length;
+      const std::uint64_t next = 3 * length >= dimension.whole ? dimension.whole : 2 * length;
       if (!affordable(next)) {
         settled_ = false;
         return predicted;
       }
-      if (next == axis.whole) return time_at(axis.whole);
+      if (next == dimension.whole) return time_at(dimension.whole);
       earlier = predicted;
     }
   }
@@ -239,7 +246,7 @@ void time_circuit(const Topology& topology, const Circuit& circuit, const Option
   // The last way cuts nothing, so a deadlock that it meets is the plans' own.
   for (const Cuttable cuttable : {Cuttable{true, true}, {true, false}, {false, true}, {}}) {
     try {
-      Timer timer(topology, circuit, options, cuttable);
+      CircuitTimer timer(topology, circuit, options, cuttable);
       result.time = timer.time();
       result.method = timer.method();
       result.settled = timer.settled();

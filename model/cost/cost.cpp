@@ -1,8 +1,9 @@
-// A call takes its launch and then the longest of three bounds:
-//   path   its first slice goes down the critical path, and the others follow through the
-//          slowest stage;
-//   thread blocks  the busiest thread block takes all of its steps;
-//   links  the busiest resource carries all of its bytes.
+// A call takes its launch time, and then the longest of three lower bounds:
+//
+//   path           The first slice goes along the critical path. The later slices follow it at the
+//                  pace of the slowest stage.
+//   thread blocks  The busiest thread block takes all of its steps.
+//   links          The busiest resource carries all of its bytes.
 #include "model/cost/cost.hpp"
 
 #include <algorithm>
@@ -19,10 +20,10 @@ struct Demand::Summary {
   Protocol protocol = Protocol::simple;
   std::vector<cost::Stage> stages;
   std::vector<cost::PathSegment> path;
-  std::vector<std::vector<cost::Run>> thread_blocks;
+  std::vector<std::vector<cost::StageRun>> thread_blocks;
   cost::Traffic traffic;
   std::array<std::string, every<ResourceKind>().size()> busiest;
-  std::function<Cost(const Performance&)> on_engines;  ///< if set, in place of all the above
+  std::function<Cost(const Performance&)> on_engines;  ///< set for copy engines, which need no more
 
   class Bounds;
 };
@@ -36,13 +37,13 @@ class Demand::Summary::Bounds {
       const Time links = costs_.of(stage.traffic);
       const Time full = std::max(costs_.in_thread_block(stage), links);
       StepTimes& step = steps_.emplace_back(StepTimes{full, full, full});
-      if (const double tail = stage.cut.tail; tail < 1)
+      if (const double tail = stage.slicing.tail; tail < 1)
         step.tail = std::max(costs_.in_thread_block(stage, tail), links * tail);
       if (stage.work.head < stage.work.moved)
         step.head = std::max(costs_.after_waiting(stage), links);
       step.stall = std::max(costs_.slot_cycle(stage, step.head) - kFifoSlots * full, Time{});
     }
-    for (const cost::PathSegment& leg : summary.path) add_to_path(leg);
+    for (const cost::PathSegment& segment : summary.path) add_to_path(segment);
   }
 
   Time longest() const {
@@ -57,19 +58,20 @@ class Demand::Summary::Bounds {
     Time working{};
     Time moving{};
     bool proxied = false;
-    for (const std::vector<cost::Run>& thread_block : summary_.thread_blocks) {
+    for (const std::vector<cost::StageRun>& thread_block : summary_.thread_blocks) {
       Time work{};
       Time fixed{};
       for (const auto& [number, repeat] : thread_block) {
         const cost::Stage& stage = summary_.stages[number];
-        work += costs_.in_thread_block(stage) * (repeat * stage.cut.steps);
-        fixed += costs_.in_thread_block(stage, 0) * (repeat * stage.cut.steps);
+        work += costs_.in_thread_block(stage) * (repeat * stage.slicing.steps);
+        fixed += costs_.in_thread_block(stage, 0) * (repeat * stage.slicing.steps);
       }
       if (work <= working) continue;
       working = work;
       moving = work - fixed;
-      proxied = std::ranges::any_of(
-          thread_block, [&](cost::Run run) { return summary_.stages[run.first].work.proxied; });
+      proxied = std::ranges::any_of(thread_block, [&](cost::StageRun run) {
+        return summary_.stages[run.first].work.proxied;
+      });
     }
     if (std::max(carrying(kind), working) <= longest() / 2) return "latency";
     if (carrying(kind) >= working) return summary_.busiest[static_cast<std::size_t>(kind)];
@@ -79,36 +81,37 @@ class Demand::Summary::Bounds {
 
  private:
   struct StepTimes {
-    Time full;
-    Time tail;
-    Time head;     ///< a full step that the thread block has waited for
-    Time stall{};  ///< for credits, in each lap of the FIFO
+    Time full;     ///< of a full slice
+    Time tail;     ///< of the last slice
+    Time head;     ///< of a full slice whose data the thread block had to wait for
+    Time stall{};  ///< the wait for credits, each time that all of the FIFO's slots are used
   };
 
-  Time wait_of(const cost::PathSegment& leg) const {
-    return leg.wait ? costs_.of(*leg.wait) : Time{};
+  Time wait_of(const cost::PathSegment& segment) const {
+    return segment.wait ? costs_.of(*segment.wait) : Time{};
   }
 
-  Time one_step(const cost::PathSegment& leg) const {
-    return wait_of(leg) + (leg.wait ? steps_[leg.stage].head : steps_[leg.stage].full);
+  Time one_step(const cost::PathSegment& segment) const {
+    return wait_of(segment) +
+           (segment.wait ? steps_[segment.stage].head : steps_[segment.stage].full);
   }
 
-  void add_to_path(const cost::PathSegment& leg) {
-    const cost::Stage& stage = summary_.stages[leg.stage];
-    const StepTimes& step = steps_[leg.stage];
-    const Time work = leg.wait ? step.head : step.full;
-    const Time first = leg.count * one_step(leg);
-    (leg.in_round ? rounds_ : frame_) += first;
-    if (!leg.in_round || stage.work.streams || stage.cut.passes() == 1) return;
+  void add_to_path(const cost::PathSegment& segment) {
+    const cost::Stage& stage = summary_.stages[segment.stage];
+    const StepTimes& step = steps_[segment.stage];
+    const Time work = segment.wait ? step.head : step.full;
+    const Time first = segment.count * one_step(segment);
+    (segment.every_pass ? per_pass_ : once_) += first;
+    if (!segment.every_pass || stage.work.streams || stage.slicing.passes() == 1) return;
     const Time last =
-        leg.count *
-        (wait_of(leg) + (stage.cut.last_slices() == 1 ? std::min(step.tail, work) : work));
-    rounds_ += first * static_cast<double>(stage.cut.passes() - 2) + last;
+        segment.count *
+        (wait_of(segment) + (stage.slicing.last_slices() == 1 ? std::min(step.tail, work) : work));
+    per_pass_ += first * static_cast<double>(stage.slicing.passes() - 2) + last;
   }
 
-  /// All steps of a stage that each pass runs `repeat` times.
+  /// The time of all the steps of stage `number`, if each pass runs it `repeat` times.
   Time busy(int number, std::uint32_t repeat) const {
-    const auto steps = static_cast<double>(summary_.stages[number].cut.steps);
+    const auto steps = static_cast<double>(summary_.stages[number].slicing.steps);
     const StepTimes& step = steps_[number];
     const double laps = std::floor((repeat * steps - 1) / kFifoSlots);
     return repeat * ((steps - 1) * step.full + step.tail) + laps * step.stall;
@@ -118,38 +121,38 @@ class Demand::Summary::Bounds {
     Time following{};
     for (int number = 0; number < std::ssize(steps_); ++number) {
       const cost::Stage& stage = summary_.stages[number];
-      const auto leading = static_cast<double>(stage.work.streams ? 1 : stage.cut.passes());
+      const auto leading = static_cast<double>(stage.work.streams ? 1 : stage.slicing.passes());
       following = std::max(following, busy(number, 1) - leading * steps_[number].full);
     }
-    return frame_ + rounds_ + following;
+    return once_ + per_pass_ + following;
   }
 
-  /// What the path adds to a thread block's own steps. A thread block gets on with its work while
-  /// its first data is on the way if it cuts through or, as the root of a gather, has its own block
-  /// to copy.
-  Time outside(const std::vector<cost::Run>& thread_block) const {
+  /// The time that passes before a thread block's first step and after its last. Some of it
+  /// overlaps the thread block's own work: LL and LL128 start on the first data as it comes, and
+  /// the root of a gather copies its own block while it waits.
+  Time outside(const std::vector<cost::StageRun>& thread_block) const {
     const cost::PathSegment& last = summary_.path.front();
-    const auto cut_through = [&](cost::Run run) {
+    const auto cut_through = [&](cost::StageRun run) {
       return steps_[run.first].full - steps_[run.first].head;
     };
-    Time outside = frame_;
-    // No step follows a thread block that ends without sending.
-    if (!summary_.stages[thread_block.back().first].sent && !last.in_round)
+    Time outside = once_;
+    // If it ends without sending, the path's last step is its own, and is counted there.
+    if (!summary_.stages[thread_block.back().first].sent && !last.every_pass)
       outside -= one_step(last) - wait_of(last);
     const cost::Stage& first = summary_.stages[thread_block.front().first];
     if (first.sent || first.receives || thread_block.size() == 1)
       return std::max(outside - cut_through(thread_block.front()), Time{});
-    if (last.in_round) outside += wait_of(last);
+    if (last.every_pass) outside += wait_of(last);
     const Time own_block =
-        steps_[thread_block.front().first].full * static_cast<double>(first.cut.slices);
+        steps_[thread_block.front().first].full * static_cast<double>(first.slicing.slices);
     return std::max(outside - own_block - cut_through(thread_block[1]), Time{});
   }
 
   Time thread_blocks() const {
     Time longest{};
-    for (const std::vector<cost::Run>& thread_block : summary_.thread_blocks) {
+    for (const std::vector<cost::StageRun>& thread_block : summary_.thread_blocks) {
       if (thread_block.size() == 1 &&
-          thread_block.front().second == 1) {  // it streams: the path has the rest
+          thread_block.front().second == 1) {  // it only streams, and path() counts its waits
         longest = std::max(longest, busy(thread_block.front().first, 1));
         continue;
       }
@@ -158,7 +161,7 @@ class Demand::Summary::Bounds {
       for (const auto& [number, repeat] : thread_block) {
         const cost::Stage& stage = summary_.stages[number];
         sum += busy(number, repeat);
-        const auto in_last_pass = static_cast<double>(repeat * stage.cut.last_slices());
+        const auto in_last_pass = static_cast<double>(repeat * stage.slicing.last_slices());
         leaving =
             stage.sent ? costs_.of(*stage.sent) : leaving - in_last_pass * steps_[number].full;
       }
@@ -174,23 +177,24 @@ class Demand::Summary::Bounds {
     const cost::PathSegment& last = summary_.path.front();
     const cost::Stage& stage = summary_.stages[last.stage];
     const Time bound =
-        carrying + (last.wait
-                        ? wait_of(last) + std::min(costs_.in_thread_block(stage, stage.cut.tail),
-                                                   costs_.after_waiting(stage))
-                        : Time{});
-    if (rounds_ > Time{}) return bound;
-    // A pipeline's two directions share links only once the first slice has turned round. The
-    // busiest link idles for between half and all of the path, by where on it that link lies.
+        carrying +
+        (last.wait ? wait_of(last) + std::min(costs_.in_thread_block(stage, stage.slicing.tail),
+                                              costs_.after_waiting(stage))
+                   : Time{});
+    if (per_pass_ > Time{}) return bound;
+    // In a tree, nothing comes down until the first slice has gone all the way up, so the busiest
+    // link is idle for a while. That is between half and all of the path's time, depending on where
+    // the link lies.
     constexpr double kIdleShare = 0.75;
-    return std::max(
-        bound, carrying * (1 - 1.0 / static_cast<double>(stage.cut.steps)) + frame_ * kIdleShare);
+    return std::max(bound, carrying * (1 - 1.0 / static_cast<double>(stage.slicing.steps)) +
+                               once_ * kIdleShare);
   }
 
   const Summary& summary_;
   cost::StepCosts costs_;
   std::vector<StepTimes> steps_;
-  Time rounds_{};  ///< the path's legs that are `in_round`, over all passes
-  Time frame_{};   ///< its other legs
+  Time per_pass_{};  ///< the path's segments that every pass repeats, summed over the passes
+  Time once_{};      ///< its other segments, which only the first slice waits for
 };
 
 Demand::Demand(const Topology& topology, const Call& call, Choice choice) {

@@ -8,39 +8,40 @@
 namespace lockstep::cost {
 namespace {
 
-/// A step with more sources than a tree has follows one near and one far source.
+/// Of a step with more sources than this, which a tree never has, only two are followed back: one
+/// on its own node and one on another.
 constexpr std::size_t kFollowedSources = 3;
-/// Rings and trees fit in this many ports for each rank. Plans that name every rank do not, and
-/// only a sample of those is read.
+/// The search reads plans until it has seen this many ports for each rank of the job. That covers
+/// every rank of a ring or a tree, and a few ranks of a direct algorithm.
 constexpr std::size_t kPortsPerRank = 64;
 constexpr std::size_t kSparePorts = 4096;
-/// Thread blocks of several steps end at about the same time, so only the first few are followed
-/// back.
+/// Thread blocks that take several steps in a pass all end at about the same time. So once this
+/// many steps have been timed, no more of them are tried as the path's end.
 constexpr std::size_t kStepsOfLongThreadBlocks = 2048;
 
 /// One channel of one rank.
-struct Itinerary {
+struct ChannelPlan {
   Plan plan;
-  std::vector<Station> stations;
+  std::vector<PricedInstruction> priced;
   std::vector<int> thread_block_steps;  ///< in a pass
   std::vector<bool> thread_block_repeats;
-  /// Peer, FIFO channel and station, sorted.
+  /// The peer, the FIFO's channel and the position in `priced`, sorted.
   std::vector<std::tuple<Rank, int, int>> sends;
   std::vector<std::tuple<Rank, int, int>> receives;
 
-  std::span<const Port> sources(int station, int move) const {
-    const Instruction& i = *stations[station].instruction;
+  std::span<const Port> sources(int position, int move) const {
+    const Instruction& i = *priced[position].instruction;
     return std::span(plan.ports).subspan(i.first_port + move * i.ports_per_move(), i.sources);
   }
 };
 
 struct Step {
-  const Itinerary* of = nullptr;
-  int station = 0;
+  const ChannelPlan* of = nullptr;
+  int position = 0;
   std::uint32_t repetition = 0;
 
-  const Station& at() const { return of->stations[station]; }
-  std::uint64_t key() const { return hash_of(of->plan.rank, station, repetition); }
+  const PricedInstruction& at() const { return of->priced[position]; }
+  std::uint64_t key() const { return hash_of(of->plan.rank, position, repetition); }
 };
 
 /// A step that must end before another can.
@@ -67,46 +68,46 @@ class PathFinder {
     Step last;
     Time latest{-1};
     for (int n = 0; n < sample_.topology().ranks(); ++n) {
-      const Itinerary* of = itinerary(sample_.nth_rank(n));
-      for (int i = 0; of != nullptr && i < std::ssize(of->stations); ++i) {
-        const int thread_block = of->stations[i].thread_block;
-        if (i + 1 < std::ssize(of->stations) && of->stations[i + 1].thread_block == thread_block)
+      const ChannelPlan* of = channel_plan(sample_.nth_rank(n));
+      for (int i = 0; of != nullptr && i < std::ssize(of->priced); ++i) {
+        const int thread_block = of->priced[i].thread_block;
+        if (i + 1 < std::ssize(of->priced) && of->priced[i + 1].thread_block == thread_block)
           continue;
         if (n > 0 && of->thread_block_steps[thread_block] > 1 &&
             arrivals_.size() > kStepsOfLongThreadBlocks)
           continue;
-        const Step step{of, i, of->stations[i].instruction->repeat - 1};
+        const Step step{of, i, of->priced[i].instruction->repeat - 1};
         if (const Time end = end_of(step); end > latest)
           std::tie(latest, last) = std::tie(end, step);
       }
     }
-    return {latest, legs_to(last)};
+    return {latest, segments_to(last)};
   }
 
  private:
   /// Null once too much has been read.
-  const Itinerary* itinerary(Rank rank) {
-    if (const auto known = itineraries_.find(rank); known != itineraries_.end())
+  const ChannelPlan* channel_plan(Rank rank) {
+    if (const auto known = channel_plans_.find(rank); known != channel_plans_.end())
       return &known->second;
     if (ports_left_ < widest_plan_) return nullptr;
-    Itinerary& made = itineraries_[rank];
+    ChannelPlan& made = channel_plans_[rank];
     made.plan = sample_.plan_of(rank, channel_);
-    made.stations = sample_.stations_of(made.plan);
+    made.priced = sample_.priced_instructions(made.plan);
     // A plan may take as long to make as the widest, even if little of that ends up in it.
     ports_left_ -= widest_plan_;
     widest_plan_ = std::max(widest_plan_, made.plan.ports.size());
     made.thread_block_steps.resize(made.plan.thread_blocks.size());
     made.thread_block_repeats.resize(made.plan.thread_blocks.size());
-    for (int station = 0; const auto& [thread_block, instruction, stage] : made.stations) {
+    for (int position = 0; const auto& [thread_block, instruction, stage] : made.priced) {
       made.thread_block_steps[thread_block] += static_cast<int>(instruction->repeat);
       if (instruction->repeat > 1) made.thread_block_repeats[thread_block] = true;
       for (int i = 0; i < instruction->ports(); ++i) {
         const Port& port = made.plan.ports[instruction->first_port + i];
         if (port.kind != PortKind::fifo) continue;
         (instruction->is_source(i) ? made.receives : made.sends)
-            .emplace_back(port.peer, port.channel, station);
+            .emplace_back(port.peer, port.channel, position);
       }
-      ++station;
+      ++position;
     }
     std::ranges::sort(made.sends);
     std::ranges::sort(made.receives);
@@ -115,20 +116,20 @@ class PathFinder {
 
   /// The step that fills the slot which `step` reads from `port`.
   std::optional<Step> sender(Step step, const Port& port) {
-    const Itinerary* peer = itinerary(port.peer);
+    const ChannelPlan* peer = channel_plan(port.peer);
     if (peer == nullptr) return std::nullopt;
     std::uint32_t earlier = step.repetition;
     for (auto use = std::ranges::lower_bound(step.of->receives,
                                              std::tuple(port.peer, int{port.channel}, 0));
-         std::get<2>(*use) != step.station; ++use) {
-      earlier += step.of->stations[std::get<2>(*use)].instruction->repeat;
+         std::get<2>(*use) != step.position; ++use) {
+      earlier += step.of->priced[std::get<2>(*use)].instruction->repeat;
     }
-    const auto fifo = [&](int station) {
-      return std::tuple(step.of->plan.rank, int{port.channel}, station);
+    const auto fifo = [&](int position) {
+      return std::tuple(step.of->plan.rank, int{port.channel}, position);
     };
     const auto end = std::ranges::upper_bound(peer->sends, fifo(INT32_MAX));
     for (auto use = std::ranges::lower_bound(peer->sends, fifo(0)); use != end; ++use) {
-      const std::uint32_t repeat = peer->stations[std::get<2>(*use)].instruction->repeat;
+      const std::uint32_t repeat = peer->priced[std::get<2>(*use)].instruction->repeat;
       if (earlier < repeat) return Step{peer, std::get<2>(*use), earlier};
       earlier -= repeat;
     }
@@ -138,7 +139,7 @@ class PathFinder {
   std::vector<Port> followed_sources(Step step) const {
     std::vector<Port> all;
     for (int move = 0; move < step.at().instruction->moves; ++move) {
-      std::ranges::copy_if(step.of->sources(step.station, move), std::back_inserter(all),
+      std::ranges::copy_if(step.of->sources(step.position, move), std::back_inserter(all),
                            [](const Port& port) { return port.kind == PortKind::fifo; });
     }
     if (all.size() <= kFollowedSources) return all;
@@ -160,13 +161,13 @@ class PathFinder {
         causes.push_back({*from, sample_.delay(port.peer, towards)});
       }
     }
-    // A ring's step waits for its thread block as well, but that is the thread blocks' bound and
-    // not this one.
+    // A step also waits for the one before it in its thread block. For a ring that wait is left out
+    // here, since the bound on the busiest thread block counts it.
     const int thread_block = step.at().thread_block;
-    if (step.station > 0 && step.of->stations[step.station - 1].thread_block == thread_block &&
+    if (step.position > 0 && step.of->priced[step.position - 1].thread_block == thread_block &&
         (causes.empty() || !step.of->thread_block_repeats[thread_block])) {
-      const Station& before = step.of->stations[step.station - 1];
-      causes.push_back({{step.of, step.station - 1, before.instruction->repeat - 1}});
+      const PricedInstruction& before = step.of->priced[step.position - 1];
+      causes.push_back({{step.of, step.position - 1, before.instruction->repeat - 1}});
     }
     return causes;
   }
@@ -201,7 +202,7 @@ class PathFinder {
     return arrivals_[goal.key()].end;
   }
 
-  std::vector<PathSegment> legs_to(Step last) {
+  std::vector<PathSegment> segments_to(Step last) {
     std::map<int, std::uint64_t> steps_in_thread_block;
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
       const int thread_block = step.at().thread_block;
@@ -211,20 +212,21 @@ class PathFinder {
     const auto main_thread_block = std::ranges::max_element(
         steps_in_thread_block, {}, [](const auto& entry) { return entry.second; });
 
-    std::vector<PathSegment> legs;
+    std::vector<PathSegment> segments;
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
       const SliceArrival& arrival = arrivals_[step.key()];
       const int thread_block = step.at().thread_block;
-      const PathSegment leg{step.at().stage, arrival.cause.wait,
-                            step.of->thread_block_steps[thread_block] > 1 &&
-                                thread_block == main_thread_block->first};
-      auto like = std::ranges::find_if(legs, [&](const PathSegment& other) {
-        return other.stage == leg.stage && other.wait == leg.wait && other.in_round == leg.in_round;
+      const PathSegment segment{step.at().stage, arrival.cause.wait,
+                                step.of->thread_block_steps[thread_block] > 1 &&
+                                    thread_block == main_thread_block->first};
+      auto like = std::ranges::find_if(segments, [&](const PathSegment& other) {
+        return other.stage == segment.stage && other.wait == segment.wait &&
+               other.every_pass == segment.every_pass;
       });
-      if (like == legs.end()) like = legs.insert(like, leg);
+      if (like == segments.end()) like = segments.insert(like, segment);
       like->count += arrival.steps;
     }
-    return legs;
+    return segments;
   }
 
   PlanSample& sample_;
@@ -232,17 +234,17 @@ class PathFinder {
   StepCosts costs_;
   std::size_t ports_left_;
   std::size_t widest_plan_ = 0;
-  std::unordered_map<Rank, Itinerary> itineraries_;
+  std::unordered_map<Rank, ChannelPlan> channel_plans_;
   std::unordered_map<std::uint64_t, SliceArrival> arrivals_;
 };
 
 }  // namespace
 
 std::vector<PathSegment> critical_path(PlanSample& sample, Protocol protocol) {
-  auto [end, legs] = PathFinder(sample, protocol, 0).find();
-  if (!sample.paths_differ()) return legs;
-  auto [other_end, other_legs] = PathFinder(sample, protocol, 1).find();
-  return other_end > end ? other_legs : legs;
+  auto [end, segments] = PathFinder(sample, protocol, 0).find();
+  if (!sample.paths_differ()) return segments;
+  auto [other_end, other_segments] = PathFinder(sample, protocol, 1).find();
+  return other_end > end ? other_segments : segments;
 }
 
 }  // namespace lockstep::cost

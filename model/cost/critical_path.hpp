@@ -5,17 +5,18 @@
 
 namespace lockstep::cost {
 
-/// Like steps of the path.
+/// `count` steps of the path that cost the same.
 struct PathSegment {
   int stage;
-  std::optional<Delay> wait;  ///< for the step before, if that was another thread block's
-  /// In the thread blocks that hold most of the path's steps and take several in a pass. A pass
-  /// starts there only when the one before has ended.
-  bool in_round = false;
+  std::optional<Delay> wait;  ///< for the data to arrive, if another thread block sent it
+  /// Whether every pass of the loop waits for these steps again, as in a ring, where a thread block
+  /// takes several steps in a pass and starts the next pass only after them. In a pipeline such as
+  /// a tree, later slices overlap the first.
+  bool every_pass = false;
   double count = 0;
 };
 
-/// Longest under the machine's own parameters. The first leg has the path's last step.
+/// The path that is longest under the machine's own parameters, from its last step back.
 std::vector<PathSegment> critical_path(PlanSample& sample, Protocol protocol);
 
 }  // namespace lockstep::cost

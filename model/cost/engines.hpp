@@ -1,8 +1,9 @@
-// What the copy engines take. The simulator plays these rules out, and engine_cost sums them.
+// How long copy engines take. The simulator follows these rules copy by copy, and engine_cost sums
+// them.
 //
 // A stream needs CopyEngines::batch to start each wave, and each launch of signals. A copy waits
-// for a free engine of its GPU and keeps it: for CopyEngines::copy, and then until its bytes have
-// crossed their route as Simple's would, at no more than the engine's rate.
+// for a free engine of its GPU. It holds that engine for CopyEngines::copy, and then until its
+// bytes have crossed their route, with Simple's efficiency and at no more than the engine's rate.
 #pragma once
 
 #include "model/cost/cost.hpp"

@@ -13,8 +13,8 @@ constexpr int kSampledNodes = 4;
 /// No further node is sampled once the plans have had this many ports.
 constexpr std::size_t kSampledPorts = 50'000;
 
-/// Calls `visit(cursor, thread block, ordinal)` at the first step of each instruction, as if the
-/// output's end cut no block short.
+/// Calls `visit(cursor, thread_block, ordinal)` at the first step of each instruction. `ordinal`
+/// counts the instructions of a thread block. An all-reduce's short last blocks are taken as full.
 template <typename Visit>
 void each_instruction(const Topology& topology, const Plan& plan, Visit visit) {
   const ThreadBlock only{0, 1};
@@ -32,8 +32,9 @@ void each_instruction(const Topology& topology, const Plan& plan, Visit visit) {
   }
 }
 
-/// Thread blocks reach their nth instructions together, except that those which pass on finished
-/// results wait for the ones that make them.
+/// Steps in one phase are taken to run at the same time. All thread blocks reach their nth
+/// instructions together, but one that receives a finished result must wait for the thread block
+/// that makes it, and so has the next phase.
 int phase_of(const Cursor& at, int ordinal) {
   const Instruction& instruction = at.instruction();
   bool receives = false;
@@ -45,9 +46,10 @@ int phase_of(const Cursor& at, int ordinal) {
   return 2 * ordinal + (receives && delivers ? 1 : 0);
 }
 
-/// The share of its time for which a train of `slices` on one hop of a chain of `length` ranks has
-/// another such train moving beside it, whose front is at any other hop.
-double overlap_of_trains(std::uint64_t slices, int length) {
+/// Two pipelines of `slices` slices each run along chains of `length` ranks, and cross one link at
+/// different depths. This is the share of the time for which both use the link, averaged over all
+/// pairs of depths.
+double pipeline_overlap(std::uint64_t slices, int length) {
   double sum = 0;
   for (int apart = 1; apart < length; ++apart) {
     sum += (length - apart) * std::max(1 - apart / static_cast<double>(slices), 0.0);
@@ -83,7 +85,8 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
     period =
         std::lcm(channel_period(topology, call, choice), std::max(static_cast<int>(nics_each), 1));
   }
-  // A ring comes back into the root's node unless the root is at one end of it.
+  // A ring enters the root's node twice, unless the root is the first or last there. Which is so
+  // differs from channel to channel.
   paths_differ_ =
       has_root(call.collective) && topology.nodes() > 1 && std::min(channels, period) > 1;
 
@@ -101,7 +104,7 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
   }
   whole_ = std::ssize(nodes_) == topology.nodes();
   for (const auto& [plan, copies] : plans) add_loads(plan, copies);
-  if (!whole_) fold_nodes();
+  if (!whole_) merge_sampled_nodes();
 
   for (const auto& [resource, bytes] : totals_) {
     if (raise(traffic_, resource, bytes)) {
@@ -109,11 +112,12 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
     }
   }
   for (const auto& [plan, copies] : plans) {
-    std::vector<std::vector<Run>> thread_blocks(plan.thread_blocks.size());
-    for (const Station& station : stations_of(plan)) {
-      thread_blocks[station.thread_block].emplace_back(station.stage, station.instruction->repeat);
+    std::vector<std::vector<StageRun>> thread_blocks(plan.thread_blocks.size());
+    for (const PricedInstruction& position : priced_instructions(plan)) {
+      thread_blocks[position.thread_block].emplace_back(position.stage,
+                                                        position.instruction->repeat);
     }
-    for (std::vector<Run>& thread_block : thread_blocks)
+    for (std::vector<StageRun>& thread_block : thread_blocks)
       index_in(thread_blocks_, std::move(thread_block));
   }
 }
@@ -169,14 +173,15 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
 
   each_instruction(topology_, plan, [&](const Cursor& at, int /*thread block*/, int ordinal) {
     const Instruction& instruction = at.instruction();
-    const Slicing cut = Slicing::of(at.loop());
-    const double steps = instruction.repeat * (static_cast<double>(cut.steps - 1) + cut.tail);
+    const SliceCounts slicing = SliceCounts::of(at.loop());
+    const double steps =
+        instruction.repeat * (static_cast<double>(slicing.steps - 1) + slicing.tail);
     const int phase = phase_of(at, ordinal);
     for (int i = 0; i < instruction.ports(); ++i) {
       const Port& port = at.port(i);
       const bool is_source = instruction.is_source(i);
       const bool own_transfer = crosses_route(port, is_source, plan.rank);
-      // What other nodes send here is in no sampled plan but the receiver's.
+      // A transfer is counted at its sender. If the sender is not sampled, it is counted here.
       if (!own_transfer && (port.peer == plan.rank || whole_ || sampled(port.peer))) continue;
       const Route path = is_source ? route(port.peer, plan.rank, port.channel)
                                    : route(plan.rank, port.peer, port.channel);
@@ -195,8 +200,9 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
   });
 }
 
-/// Any node is then taken to be as busy, in each of its parts, as the busiest sampled one.
-void PlanSample::fold_nodes() {
+/// Reduces the sampled nodes to one, each of whose resources is as busy as the busiest of its like.
+/// That node stands for every node of the job.
+void PlanSample::merge_sampled_nodes() {
   std::map<Burst, HopBytes> bursts;
   for (const auto& [burst, bytes] : bursts_) {
     const std::optional<Resource> part = cluster_.on_first_node(burst.resource);
@@ -237,7 +243,7 @@ int PlanSample::chain_of(const Port& port, const Route& path, int phase) const {
   return port.channel % (topology_.rings() * (apart ? 2 : 1));
 }
 
-HopBytes PlanSample::met_by(Burst burst, double overlap) const {
+HopBytes PlanSample::contending_bytes(Burst burst, double overlap) const {
   const auto bytes_of = [&](int chain) {
     const auto found = bursts_.find({burst.resource, burst.phase, chain});
     return found != bursts_.end() ? found->second : HopBytes{};
@@ -249,14 +255,15 @@ HopBytes PlanSample::met_by(Burst burst, double overlap) const {
 }
 
 Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
-  Stage stage{.work = step_work(topology_, at, rank), .cut = Slicing::of(at.loop())};
+  Stage stage{.work = step_work(topology_, at, rank), .slicing = SliceCounts::of(at.loop())};
   const auto occupancy = occupancies_.find(whole_ ? rank : Rank{topology_.local_index(rank)});
   if (occupancy != occupancies_.end()) stage.occupancy = occupancy->second;
   if (!stage.work.proxied) stage.occupancy.messages = 0;
 
   const Instruction& instruction = at.instruction();
   const int phase = phase_of(at, ordinal);
-  const double overlap = overlap_of_trains(stage.cut.steps, topology_.ranks() / topology_.nodes());
+  const double overlap =
+      pipeline_overlap(stage.slicing.steps, topology_.ranks() / topology_.nodes());
   for (int i = 0; i < instruction.ports(); ++i) {
     const Port& port = at.port(i);
     const bool is_source = instruction.is_source(i);
@@ -271,20 +278,21 @@ Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
     for (const Resource resource : path.resources()) {
       const std::optional<Resource> known = whole_ ? resource : cluster_.on_first_node(resource);
       if (!known) continue;
-      raise(stage.traffic, *known, met_by({*known, phase, chain_of(port, path, phase)}, overlap));
+      raise(stage.traffic, *known,
+            contending_bytes({*known, phase, chain_of(port, path, phase)}, overlap));
     }
   }
   return stage;
 }
 
-std::vector<Station> PlanSample::stations_of(const Plan& plan) {
-  std::vector<Station> stations;
-  stations.reserve(plan.instructions.size());
+std::vector<PricedInstruction> PlanSample::priced_instructions(const Plan& plan) {
+  std::vector<PricedInstruction> priced;
+  priced.reserve(plan.instructions.size());
   each_instruction(topology_, plan, [&](const Cursor& at, int thread_block, int ordinal) {
-    stations.push_back(
+    priced.push_back(
         {thread_block, &at.instruction(), index_in(stages_, stage_at(at, plan.rank, ordinal))});
   });
-  return stations;
+  return priced;
 }
 
 }  // namespace lockstep::cost

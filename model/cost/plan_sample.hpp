@@ -1,5 +1,6 @@
-// Reads the plans of a few nodes, which stand for all: how busy each resource is, and which thread
-// blocks there are. It then turns any rank's plan into stages.
+// The cost model cannot afford to read the plans of a large job, so it reads those of a few nodes
+// and takes the others to be alike. From them it learns how busy each resource is and which kinds
+// of thread block there are. With that, it can turn any rank's plan into stages.
 #pragma once
 
 #include <map>
@@ -11,14 +12,14 @@
 namespace lockstep::cost {
 
 /// An instruction of a plan, with the stage that prices it.
-struct Station {
+struct PricedInstruction {
   int thread_block;
   const Instruction* instruction;
   int stage;
 };
 
 /// A stage, and how often a pass runs it.
-using Run = std::pair<int, std::uint32_t>;
+using StageRun = std::pair<int, std::uint32_t>;
 
 class PlanSample {
  public:
@@ -27,19 +28,19 @@ class PlanSample {
   const Topology& topology() const { return topology_; }
   const std::vector<Stage>& stages() const { return stages_; }
   /// The distinct thread blocks of the sampled ranks.
-  const std::vector<std::vector<Run>>& thread_blocks() const { return thread_blocks_; }
+  const std::vector<std::vector<StageRun>>& thread_blocks() const { return thread_blocks_; }
   /// The whole call's traffic.
   const Traffic& traffic() const { return traffic_; }
   std::string busiest(ResourceKind kind) const;
   /// Whether the second channel's path may be longer than the first's.
   bool paths_differ() const { return paths_differ_; }
-  /// Every rank in turn, starting on the first sampled node.
+  /// Numbers the ranks from the first sampled node on, wrapping round.
   Rank nth_rank(int n) const;
 
-  /// One channel of a collective; all of a point-to-point call.
+  /// The rank's plan for that channel alone. A point-to-point call is planned whole.
   Plan plan_of(Rank rank, int channel) const;
-  /// In the order of the plan's instructions, to which they point.
-  std::vector<Station> stations_of(const Plan& plan);
+  /// One for each instruction, in order. They point into `plan`.
+  std::vector<PricedInstruction> priced_instructions(const Plan& plan);
   Delay delay(Rank from, const Port& to) const;
 
  private:
@@ -50,8 +51,9 @@ class PlanSample {
   struct Burst {
     Resource resource;
     int phase;
-    /// A tree's chains pass a GPU's link at different depths, so they meet there only if their
-    /// slices are many.
+    /// Which of a tree's chains through the node. Each chain reaches a given link at another depth,
+    /// and so at another time. Chains contend for it only if their slices are so many that they
+    /// overlap.
     int chain;
 
     friend auto operator<=>(const Burst&, const Burst&) = default;
@@ -59,14 +61,15 @@ class PlanSample {
 
   void choose_nodes();
   void add_loads(const Plan& plan, int copies);
-  void fold_nodes();
+  void merge_sampled_nodes();
   Route route(Rank from, Rank to, int channel) const;
   bool sampled(Rank rank) const;
-  /// Raises `traffic` to `bytes` on `resource` if that takes longer, and says whether it did.
+  /// Records `bytes` on `resource` in `traffic` if they take longer than those of the busiest
+  /// resource of that kind so far, and says whether they do.
   bool raise(Traffic& traffic, Resource resource, HopBytes bytes) const;
   int chain_of(const Port& port, const Route& path, int phase) const;
   /// The burst's own bytes, and `overlap` of those of the other chains.
-  HopBytes met_by(Burst burst, double overlap) const;
+  HopBytes contending_bytes(Burst burst, double overlap) const;
   Stage stage_at(const Cursor& at, Rank rank, int ordinal) const;
 
   const Topology& topology_;
@@ -79,9 +82,9 @@ class PlanSample {
   bool whole_ = false;  ///< every node is sampled
   std::map<Burst, HopBytes> bursts_;
   std::map<Resource, HopBytes> totals_;
-  std::map<Rank, Occupancy> occupancies_;  ///< unless `whole_`, by local index
+  std::map<Rank, Occupancy> occupancies_;  ///< by rank if `whole_`, else by local index
   std::vector<Stage> stages_;
-  std::vector<std::vector<Run>> thread_blocks_;
+  std::vector<std::vector<StageRun>> thread_blocks_;
   Traffic traffic_;
   std::array<Resource, every<ResourceKind>().size()> busiest_{};
 };

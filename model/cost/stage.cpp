@@ -4,7 +4,7 @@
 
 namespace lockstep::cost {
 
-Slicing Slicing::of(const Loop& loop) {
+SliceCounts SliceCounts::of(const Loop& loop) {
   const Bytes window = loop.end - loop.begin;
   if (window <= loop.slice) return {};
   const std::uint64_t steps = pieces_in(window, loop.slice);

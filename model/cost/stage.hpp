@@ -8,10 +8,11 @@
 
 namespace lockstep::cost {
 
-/// Bytes on one resource, by the kind of hop whose efficiency applies to them.
+/// Bytes on one resource, by Hop, since each kind of hop has its own efficiency.
 using HopBytes = std::array<double, 3>;
 
-/// The load on the busiest resource of each kind, scaled to a resource of the kind's unit rate.
+/// The load on the busiest resource of each kind. Bytes are divided by the resource's rate over
+/// unit_rate(), so that they can be priced again under other parameters.
 struct Traffic {
   std::array<HopBytes, every<ResourceKind>().size()> bytes{};
 
@@ -27,24 +28,24 @@ struct Delay {
 };
 
 /// How a loop's window is cut into slices.
-struct Slicing {
+struct SliceCounts {
   std::uint64_t steps = 1;
   std::uint64_t slices = 1;  ///< in a full pass
   double tail = 1;           ///< the last slice's share of a full one
 
-  static Slicing of(const Loop& loop);
+  static SliceCounts of(const Loop& loop);
   std::uint64_t passes() const { return (steps + slices - 1) / slices; }
   std::uint64_t last_slices() const { return steps - (passes() - 1) * slices; }
 
-  friend bool operator==(const Slicing&, const Slicing&) = default;
+  friend bool operator==(const SliceCounts&, const SliceCounts&) = default;
 };
 
 struct Stage {
   StepWork work;  ///< of a full slice
   Occupancy occupancy;
-  Traffic traffic;            ///< of one step of this thread block and of those in step with it
-  std::optional<Delay> sent;  ///< to the farthest FIFO sink
-  Slicing cut;
+  Traffic traffic;            ///< of one step, and of all others taken at that time
+  std::optional<Delay> sent;  ///< the delay to its farthest FIFO sink, if it has one
+  SliceCounts slicing;
   bool receives = false;  ///< from a FIFO
 
   friend bool operator==(const Stage&, const Stage&) = default;
@@ -64,7 +65,7 @@ class StepCosts {
   Time of(Delay delay) const;
   /// One step of `share` of a full slice, if links hold nothing back.
   Time in_thread_block(const Stage& stage, double share = 1) const;
-  /// Likewise for a full slice that the thread block has waited for.
+  /// One full step whose data the thread block had to wait for: see head_time.
   Time after_waiting(const Stage& stage) const;
   /// A slot's round trip: it is filled, crosses, is emptied, and its credit returns.
   Time slot_cycle(const Stage& stage, Time step) const;

@@ -27,8 +27,8 @@ std::uint64_t messages_of(const Topology& topology, const Plan& plan,
   return messages;
 }
 
-/// The channel of a thread block that only streams on what a FIFO brings it, as both thread blocks
-/// of a tree do.
+/// A *relay* is a thread block that only passes on what a FIFO brings it, as both of a tree's do.
+/// Returns that FIFO's channel, or nothing for any other thread block.
 std::optional<int> relay_channel(const Plan& plan, const ThreadBlock& thread_block) {
   if (thread_block.loops != 1) return std::nullopt;
   const Loop& loop = plan.loops_of(thread_block).front();
@@ -58,8 +58,8 @@ Occupancy occupancy_of(const Topology& topology, const Plan& plan) {
         messages = std::max(messages, messages_of(topology, plan, instruction));
       }
     }
-    // A relay's thread blocks meet at the proxy only as its slices come to follow each other: a
-    // lone slice has gone up a tree before it comes down.
+    // The relays of a channel cannot have more messages at the proxy than there are slices. One
+    // slice, for example, is either going up the tree or coming down.
     if (const std::optional<int> channel = relay_channel(plan, thread_block)) {
       const Loop& loop = plan.loops_of(thread_block).front();
       const std::uint64_t slices = loop.passes();
@@ -92,7 +92,7 @@ StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
       work.proxied = true;
       work.proxied_bytes = std::max(work.proxied_bytes, bytes);
     }
-    // The local buffer that a ring step reads or writes beside its FIFO is hidden behind it.
+    // A ring's step reads or writes a local buffer as well as a FIFO. That costs no extra time.
     const auto beyond_one = [&](Bytes bytes, int ports) {
       return ports > 1 ? bytes - payload : bytes;
     };

@@ -24,10 +24,10 @@ constexpr bool crosses_route(const Port& port, bool is_source, Rank rank) {
 /// The bytes that `payload` takes at a port: framed in a FIFO, bare in a buffer.
 Bytes port_bytes(const Machine& machine, Protocol protocol, const Port& port, Bytes payload);
 
-/// What a thread block has to share while a plan runs.
+/// How many others share a thread block's GPU memory and its proxy while a plan runs.
 struct Occupancy {
   int thread_blocks = 1;  ///< on the GPU; each has an equal share of the memory's bandwidth
-  int messages = 0;       ///< that one step of each of the rank's thread blocks gives its proxy
+  int messages = 0;       ///< for the proxy, from one step of each of the rank's thread blocks
 
   friend bool operator==(Occupancy, Occupancy) = default;
 };
@@ -37,11 +37,11 @@ Occupancy occupancy_of(const Topology& topology, const Plan& plan);
 /// What a thread block does in one step, whatever the machine's speed.
 struct StepWork {
   Protocol protocol = Protocol::simple;
-  Bytes moved;    ///< a move reads and writes at once, so only its larger side counts
-  Bytes touched;  ///< in the GPU's memory; peers are taken to write there what it writes to theirs
+  Bytes moved;    ///< the larger of what it reads and what it writes, since those overlap
+  Bytes touched;  ///< in this GPU's memory. What it writes to peers stands for what they write here
   Bytes head;     ///< the part of `moved` that cannot be done until all of a source has arrived
-  Bytes proxied_bytes;  ///< on each connection to another node
-  bool streams = false;
+  Bytes proxied_bytes;   ///< on each connection to another node
+  bool streams = false;  ///< its loop has one instruction, which it runs once for each slice
   bool reads_peer = false;
   bool proxied = false;
 

@@ -7,8 +7,9 @@
 namespace lockstep::verification {
 namespace {
 
-/// A write holds its own rank's contribution, so it comes after some read of those bytes. If there
-/// is only one, that settles it. Several must all come earlier in the writing thread block.
+/// Whether the write is sure to come after all of the reads of the same bytes. Its value includes
+/// those bytes, so it comes after at least one of them, which is enough if there is only one. If
+/// there are several, all must be earlier steps of the writing thread block.
 bool follows_all(const BufferAccess& write, std::span<const BufferAccess> reads) {
   return reads.size() <= 1 || std::ranges::all_of(reads, [&](const BufferAccess& read) {
            return read.by.rank == write.by.rank && read.by.thread_block == write.by.thread_block &&
@@ -23,7 +24,7 @@ void Accesses::clear() {
   for (auto& writes : writes_) writes.clear();
 }
 
-void Accesses::credit_writes(Bytes shift) const {
+void Accesses::record_writes(Bytes shift) const {
   for (int rank = 0; rank < std::ssize(writes_); ++rank) {
     for (const BufferAccess& write : writes_[rank]) {
       const Bytes begin = write.begin + shift;

@@ -12,9 +12,9 @@ namespace lockstep::verification {
 
 struct BufferAccess {
   Bytes begin;
-  Bytes end;  ///< before the loop's extent cuts it
+  Bytes end;  ///< of the window; the access stops at `extent` if that comes first
   Bytes extent;
-  OutputRange* region;  ///< of a write
+  OutputRange* region;  ///< that a write falls in; null for a read
   std::uint64_t step;
   ThreadBlockId by;
   int call;
@@ -28,8 +28,9 @@ class Accesses {
   void add_write(Rank owner, const BufferAccess& write) { writes_[index(owner)].push_back(write); }
   void clear();
 
-  /// Adds the writes to their regions, as made by this component or by a twin `shift` bytes on.
-  void credit_writes(Bytes shift) const;
+  /// Adds the writes to their output ranges, moved on by `shift` bytes. Components that differ only
+  /// in their window are run once, and recorded once for each window.
+  void record_writes(Bytes shift) const;
 
   /// Throws Failure if, in place, a reduction could overwrite input that is yet to be read.
   /// Collectives that only copy overwrite input with itself.

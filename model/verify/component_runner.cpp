@@ -6,15 +6,16 @@
 
 namespace lockstep::verification {
 
-ComponentRunner::ComponentRunner(World& world, Depth depth) : world_(world), depth_(depth) {
-  for (const Plan& plan : world.plans) number_of_.emplace_back(plan.thread_blocks.size());
+ComponentRunner::ComponentRunner(SharedState& shared, Depth depth)
+    : shared_(shared), depth_(depth) {
+  for (const Plan& plan : shared.plans) number_of_.emplace_back(plan.thread_blocks.size());
 }
 
 void ComponentRunner::run(const Component& component) {
   thread_blocks_.clear();
   states_.assign(component.thread_blocks.size(), State::blocked);
   for (int number = 0; const ThreadBlockId id : component.thread_blocks) {
-    thread_blocks_.emplace_back(world_, id);
+    thread_blocks_.emplace_back(shared_, id);
     number_of_[index(id.rank)][id.thread_block] = number++;
   }
   for (int thread_block = 0; thread_block < std::ssize(thread_blocks_); ++thread_block) {
@@ -34,8 +35,8 @@ void ComponentRunner::make_ready(int thread_block) {
   ready_.push_back(thread_block);
 }
 
-// Newest first follows the data, so a thread block finds several steps waiting and its plan stays
-// in cache.
+// The thread block that became ready last runs first. It is the one that has just been sent data,
+// so it finds several steps waiting, and takes them while its plan is in the cache.
 void ComponentRunner::run_ready() {
   while (!ready_.empty()) {
     const int thread_block = ready_.back();
@@ -68,9 +69,11 @@ bool ComponentRunner::should_park(const Cursor& at) const {
   return depth_ == Depth::shapes && at.pass() + 1 < at.loop().passes();
 }
 
-// Thread blocks park between passes. A set of parked thread blocks whose FIFOs are empty and lead
-// only to each other is in the state in which it began the pass before, so it could repeat that
-// pass until its last. Skipping any sooner would hide a deadlock that needs the FIFOs to fill.
+// This is how the middle passes of a loop are skipped. A thread block *parks* when it ends a pass.
+// Suppose that some parked thread blocks have FIFOs only to each other, and that those are empty.
+// Then they are in the same state as a pass ago, every further pass would go alike, and they can
+// skip to their last. To skip while a FIFO holds data would hide a deadlock that appears only when
+// the FIFO fills.
 bool ComponentRunner::resume_parked() {
   std::vector<int> parked;
   std::vector<bool> repeats(thread_blocks_.size());
@@ -84,7 +87,7 @@ bool ComponentRunner::resume_parked() {
     const std::vector<int> fifos =
         repeats[thread_block] ? fifos_of_loop(thread_block) : std::vector<int>{};
     const auto is_settled = [&](int fifo) {
-      return world_.fifos.empty(fifo) && partner(thread_block, fifo) >= 0 &&
+      return shared_.fifos.empty(fifo) && partner(thread_block, fifo) >= 0 &&
              repeats[partner(thread_block, fifo)];
     };
     if (std::ranges::all_of(fifos, is_settled)) continue;
@@ -105,15 +108,15 @@ std::vector<int> ComponentRunner::fifos_of_loop(int thread_block) const {
   const int rank = index(thread_blocks_[thread_block].id().rank);
   std::vector<int> fifos;
   for (const Instruction& i :
-       world_.plans[rank].instructions_of(thread_blocks_[thread_block].cursor().loop())) {
-    std::ranges::copy_if(std::span(world_.wiring.fifo_at[rank]).subspan(i.first_port, i.ports()),
+       shared_.plans[rank].instructions_of(thread_blocks_[thread_block].cursor().loop())) {
+    std::ranges::copy_if(std::span(shared_.wiring.fifo_at[rank]).subspan(i.first_port, i.ports()),
                          std::back_inserter(fifos), [](int fifo) { return fifo >= 0; });
   }
   return fifos;
 }
 
 int ComponentRunner::partner(int thread_block, int fifo) const {
-  const auto& [id, sending_thread_block, receiving_thread_block] = world_.wiring.fifos[fifo];
+  const auto& [id, sending_thread_block, receiving_thread_block] = shared_.wiring.fifos[fifo];
   const ThreadBlockId self = thread_blocks_[thread_block].id();
   const bool sends = id.sender == self.rank && sending_thread_block == self.thread_block;
   const ThreadBlockId other = sends ? ThreadBlockId{id.receiver, receiving_thread_block}

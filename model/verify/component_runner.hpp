@@ -12,12 +12,13 @@ namespace lockstep::verification {
 
 class ComponentRunner {
  public:
-  ComponentRunner(World& world, Depth depth);
+  ComponentRunner(SharedState& shared, Depth depth);
 
-  /// Leaves the component's accesses in the world. Throws Failure.
+  /// Leaves the component's accesses in the shared state. Throws Failure.
   void run(const Component& component);
 
  private:
+  /// A `parked` thread block waits between two passes: see resume_parked.
   enum class State : std::uint8_t { ready, blocked, parked, done };
 
   void make_ready(int thread_block);
@@ -30,9 +31,9 @@ class ComponentRunner {
   int partner(int thread_block, int fifo) const;
   [[noreturn]] void report_deadlock(int thread_block) const;
 
-  World& world_;
+  SharedState& shared_;
   Depth depth_;
-  std::vector<std::vector<int>> number_of_;  ///< [rank][thread block]: its place in its component
+  std::vector<std::vector<int>> number_of_;  ///< [rank][thread block]: its index in its component
   std::vector<SymbolicThreadBlock> thread_blocks_;
   std::vector<State> states_;
   std::vector<int> ready_;

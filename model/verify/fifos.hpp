@@ -9,8 +9,8 @@
 
 namespace lockstep::verification {
 
-/// Where a step stands in its loop. If the two ends of a FIFO agree on this in one pass, they cut
-/// every other pass alike.
+/// Where a step stands in its loop. If the two ends of a FIFO agree on this in one pass, their
+/// steps have equal sizes in every pass, including those that are skipped.
 struct Phase {
   Bytes done;
   Bytes window;

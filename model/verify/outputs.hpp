@@ -9,12 +9,13 @@
 
 namespace lockstep::verification {
 
-/// Stands for a run of bytes: the fold of some ranks' inputs, all from the same offset.
+/// Symbolic data: the reduction of some ranks' inputs, all read from the offset `origin`.
 struct Value {
-  std::uint64_t contributors = 0;  ///< a sum of hashes, so order is ignored and repeats are not
+  std::uint64_t contributors =
+      0;  ///< a sum of hashes: order is lost, but a rank counted twice shows
   Bytes origin;
   int contributions = 0;
-  bool finished = false;
+  bool finished = false;  ///< it has been through an instruction marked `finishes`
 
   static Value of_input(Rank rank, int call, Bytes offset) {
     return {scramble(std::uint64_t{1} * index(rank) << 32U | static_cast<unsigned>(call)), offset,
@@ -32,8 +33,8 @@ struct OutputRange {
   Bytes begin;
   Bytes end;
   Value value;  ///< of its first byte
-  /// Over its writes, the sum of hash(end) - hash(begin). That telescopes to the same expression
-  /// for the whole region exactly when the writes tile it.
+  /// The sum of hash(to) - hash(from) over its writes. If they cover the range with no gap and no
+  /// overlap, all terms cancel but hash(end) - hash(begin).
   std::uint64_t written = 0;
 
   void add_write(Bytes from, Bytes to) { written += scramble(to.count) - scramble(from.count); }

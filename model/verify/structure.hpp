@@ -1,3 +1,4 @@
+// The verifier's first pass, over each plan by itself.
 #pragma once
 
 #include <span>

@@ -6,12 +6,12 @@
 
 namespace lockstep::verification {
 
-SymbolicThreadBlock::SymbolicThreadBlock(World& world, ThreadBlockId id)
-    : world_(&world),
+SymbolicThreadBlock::SymbolicThreadBlock(SharedState& shared, ThreadBlockId id)
+    : shared_(&shared),
       id_(id),
-      plan_(&world.plans[index(id.rank)]),
-      fifo_at_(world.wiring.fifo_at[index(id.rank)].data()),
-      at_(world.programs[index(id.rank)], id.thread_block) {}
+      plan_(&shared.plans[index(id.rank)]),
+      fifo_at_(shared.wiring.fifo_at[index(id.rank)].data()),
+      at_(shared.programs[index(id.rank)], id.thread_block) {}
 
 std::optional<int> SymbolicThreadBlock::blocked_port() const {
   const Instruction& instruction = at_.instruction();
@@ -19,7 +19,7 @@ std::optional<int> SymbolicThreadBlock::blocked_port() const {
     for (int i = 0; i < instruction.ports_per_move(); ++i, ++port) {
       const int fifo = fifo_at(port);
       if (fifo < 0) continue;
-      if (i < instruction.sources ? world_->fifos.empty(fifo) : world_->fifos.full(fifo))
+      if (i < instruction.sources ? shared_->fifos.empty(fifo) : shared_->fifos.full(fifo))
         return port;
     }
   }
@@ -28,7 +28,7 @@ std::optional<int> SymbolicThreadBlock::blocked_port() const {
 
 void SymbolicThreadBlock::run_step() {
   const Instruction& instruction = at_.instruction();
-  ++world_->steps;
+  ++shared_->steps;
   for (int move = 0, port = 0; move < instruction.moves; ++move) {
     const Piece piece = at_.piece(move);
     Value value;
@@ -58,14 +58,14 @@ Phase SymbolicThreadBlock::phase_of(const Piece& piece) const {
 
 BufferAccess SymbolicThreadBlock::access_from(Bytes offset) const {
   const Loop& loop = at_.loop();
-  return {offset, offset + (loop.end - loop.begin), loop.extent, nullptr, world_->steps, id_,
+  return {offset, offset + (loop.end - loop.begin), loop.extent, nullptr, shared_->steps, id_,
           call()};
 }
 
 /// Only a Simple step has the release and acquire that order accesses to a peer's buffers.
 bool SymbolicThreadBlock::orders_buffers() const {
   return at_.loop().protocol == Protocol::simple &&
-         world_->groups[index(id_.rank)][call()].registered;
+         shared_->groups[index(id_.rank)][call()].registered;
 }
 
 Value SymbolicThreadBlock::take(int port, const Piece& piece) {
@@ -73,12 +73,12 @@ Value SymbolicThreadBlock::take(int port, const Piece& piece) {
   if (fifo_at(port) < 0) {
     touch(peer);
     if (piece.bytes > 0_B && opens_window() &&
-        reduces(world_->groups[index(id_.rank)][call()].collective)) {
-      world_->accesses.add_read(peer, access_from(piece.input));
+        reduces(shared_->groups[index(id_.rank)][call()].collective)) {
+      shared_->accesses.add_read(peer, access_from(piece.input));
     }
     return Value::of_input(peer, call(), piece.input);
   }
-  const SymbolicStep& step = world_->fifos.pop(fifo_at(port));
+  const SymbolicStep& step = shared_->fifos.pop(fifo_at(port));
   if (step.bytes != piece.bytes) {
     fail("expects {} bytes from rank {}, which sent {}", piece.bytes, peer, step.bytes);
   }
@@ -90,7 +90,7 @@ Value SymbolicThreadBlock::take(int port, const Piece& piece) {
 void SymbolicThreadBlock::give(int port, const Piece& piece, const Value& value) {
   const Rank peer = at_.port(port).peer;
   if (fifo_at(port) >= 0) {
-    world_->fifos.push(fifo_at(port), {value, piece.bytes, phase_of(piece)});
+    shared_->fifos.push(fifo_at(port), {value, piece.bytes, phase_of(piece)});
     if (orders_buffers()) held_.erase({call(), peer});
   } else if (piece.bytes > 0_B) {
     touch(peer);
@@ -99,7 +99,7 @@ void SymbolicThreadBlock::give(int port, const Piece& piece, const Value& value)
 }
 
 void SymbolicThreadBlock::write(Rank owner, const Piece& piece, const Value& value) {
-  OutputRange* region = world_->outputs.region_at(owner, call(), piece.output);
+  OutputRange* region = shared_->outputs.region_at(owner, call(), piece.output);
   if (region == nullptr) fail("writes byte {}, outside rank {}'s output", piece.output, owner);
   const Value& expected = region->value;
   const Bytes origin = expected.origin + (piece.output - region->begin);
@@ -121,7 +121,7 @@ void SymbolicThreadBlock::write(Rank owner, const Piece& piece, const Value& val
   if (opens_window()) {
     BufferAccess access = access_from(piece.output);
     access.region = region;
-    world_->accesses.add_write(owner, access);
+    shared_->accesses.add_write(owner, access);
   }
 }
 

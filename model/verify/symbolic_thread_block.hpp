@@ -13,7 +13,7 @@
 namespace lockstep::verification {
 
 /// What the thread blocks of a component share.
-struct World {
+struct SharedState {
   std::span<const std::vector<Call>> groups;
   std::span<const Plan> plans;
   std::vector<Program> programs;
@@ -26,7 +26,7 @@ struct World {
 
 class SymbolicThreadBlock {
  public:
-  SymbolicThreadBlock(World& world, ThreadBlockId id);
+  SymbolicThreadBlock(SharedState& shared, ThreadBlockId id);
 
   ThreadBlockId id() const { return id_; }
   Cursor& cursor() { return at_; }
@@ -62,12 +62,14 @@ class SymbolicThreadBlock {
     throw Failure("{}: {}", where(), fmt::format(format, std::forward<Args>(args)...));
   }
 
-  World* world_;
+  SharedState* shared_;
   ThreadBlockId id_;
   const Plan* plan_;
   const int* fifo_at_;
   Cursor at_;
-  /// By call: the peers known to have entered it, and those not told that their buffers are free.
+  /// A peer's buffers may be touched only while that peer is inside the call. These hold pairs of a
+  /// call and a peer: those known to have entered it, and those whose buffers have been touched and
+  /// that are yet to be told that they may leave.
   std::set<std::pair<int, Rank>> entered_;
   std::set<std::pair<int, Rank>> held_;
 };

@@ -56,15 +56,15 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
   if (depth == Depth::every_step) require_few_steps(plans);
   Wiring wiring = wire(plans);
   const std::size_t fifos = wiring.fifos.size();
-  verification::World world{groups,
-                            plans,
-                            std::move(programs),
-                            std::move(wiring),
-                            verification::Outputs(groups),
-                            verification::SymbolicFifos(fifos),
-                            verification::Accesses(topology.ranks())};
+  verification::SharedState shared{groups,
+                                   plans,
+                                   std::move(programs),
+                                   std::move(wiring),
+                                   verification::Outputs(groups),
+                                   verification::SymbolicFifos(fifos),
+                                   verification::Accesses(topology.ranks())};
 
-  const std::vector<Component>& components = world.wiring.components;
+  const std::vector<Component>& components = shared.wiring.components;
   std::vector<std::vector<Bytes>> shifts(components.size());
   for (int number = 0; const Component& component : components) {
     const bool stands_in = depth == Depth::shapes;
@@ -73,24 +73,24 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
   }
 
   Proof proof{.components = static_cast<int>(components.size()), .fifos = fifos};
-  verification::ComponentRunner runner(world, depth);
+  verification::ComponentRunner runner(shared, depth);
   for (std::size_t number = 0; number < components.size(); ++number) {
     if (shifts[number].empty()) continue;
     runner.run(components[number]);
-    world.accesses.check_in_place(groups);
-    for (const Bytes shift : shifts[number]) world.accesses.credit_writes(shift);
-    world.accesses.clear();
+    shared.accesses.check_in_place(groups);
+    for (const Bytes shift : shifts[number]) shared.accesses.record_writes(shift);
+    shared.accesses.clear();
     ++proof.components_run;
   }
 
-  for (int fifo = 0; const WiredFifo& wired : world.wiring.fifos) {
-    if (world.fifos.empty(fifo++)) continue;
+  for (int fifo = 0; const WiredFifo& wired : shared.wiring.fifos) {
+    if (shared.fifos.empty(fifo++)) continue;
     throw Failure("rank {} never receives a step that rank {} sends on channel {}",
                   wired.id.receiver, wired.id.sender, wired.id.channel);
   }
-  world.outputs.check_tiled();
-  proof.steps = world.steps;
-  proof.deepest_fifo = world.fifos.deepest();
+  shared.outputs.check_tiled();
+  proof.steps = shared.steps;
+  proof.deepest_fifo = shared.fifos.deepest();
   return proof;
 }
 

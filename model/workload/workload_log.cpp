@@ -118,7 +118,8 @@ class CallLogReader {
     add(operation);
   }
 
-  /// A log does not show groups, so a row of messages ends when a peer comes round again.
+  /// A log does not show where a group ends. So messages in a row count as one operation, until a
+  /// second send to a peer or a second receive from one.
   void add_message(Operation message, bool sends, Bytes bytes) {
     const std::pair end(sends, index(std::exchange(message.root, {})));
     if (exchange_.ends.empty() || exchange_.ends.contains(end) ||

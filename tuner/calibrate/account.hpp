@@ -1,4 +1,4 @@
-// A calibration, told to its user.
+// What `lockstep calibrate` prints and reports about a calibration.
 #pragma once
 
 #include "report/report.hpp"

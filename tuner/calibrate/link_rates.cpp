@@ -7,8 +7,8 @@
 namespace lockstep::tuner {
 namespace {
 
-/// Copies by too few thread blocks show the thread blocks' rate, so only the best thread block
-/// count stands for the link.
+/// The timed copies over one kind of link. Too few thread blocks cannot fill a link, so its rate is
+/// taken from the number of thread blocks that did best.
 class LinkCopies {
  public:
   void add(const TimedTransfer& copy, int width = 1) {

@@ -24,8 +24,8 @@ constexpr double kLinkSpread = 0.03;
 /// A GPU link's latency is the hardware's, whatever the protocol. Held so, a protocol that was
 /// measured only across nodes still splits its time rightly between GPU links and the network.
 constexpr double kOwnLinkLatencySpread = 0.1;
-/// A library that chose for itself may have chosen badly, but cannot have beaten its fastest way.
-/// So such a row counts only this much when it is slower than predicted.
+/// A library that chose for itself may have chosen badly, but cannot have beaten its fastest
+/// choice. So such a row counts only this much when it is slower than predicted.
 constexpr double kWeightOfSlowChoice = 0.6;
 constexpr double kLargestShift = 6;
 /// The standard deviation with which a shift may pass its bound during a descent.
@@ -76,16 +76,16 @@ Prediction predict_observation(const Observation& observation, const Performance
                                std::span<const Performance> nudged, double blur) {
   std::vector<double> log_times;
   std::vector<double> shares;
-  for (const Way& way : observation.ways)
-    log_times.push_back(std::log(way.demand.time(performance).count()));
-  // The fastest way's time, as a soft minimum.
+  for (const PossibleChoice& choice : observation.choices)
+    log_times.push_back(std::log(choice.demand.time(performance).count()));
+  // The fastest choice's time, as a soft minimum.
   const double fastest = std::ranges::min(log_times);
   for (const double time : log_times) shares.push_back(std::exp((fastest - time) / blur));
   const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
   Prediction prediction{fastest - blur * std::log(sum) - std::log(observation.row.time.count()),
                         std::vector<double>(nudged.size())};
   for (std::size_t w = 0; w < shares.size(); ++w) {
-    const auto& [protocol, demand] = observation.ways[w];
+    const auto& [protocol, demand] = observation.choices[w];
     for (std::size_t i = 0; i < nudged.size() && shares[w] / sum > 0.01; ++i) {
       if (free[i]->protocol.value_or(protocol) != protocol) continue;
       const double change = std::log(demand.time(nudged[i]).count()) - log_times[w];
@@ -159,7 +159,7 @@ class Objective::Problem final : ceres::EvaluationCallback {
     problem_.AddResidualBlock(new BoundPenalty(objective), nullptr, shifts.data());
     for (std::size_t i = 0; i < predictions_.size(); ++i) {
       const Observation& observation = objective.observations_[i];
-      const double always = observation.ways.size() > 1 ? kWeightOfSlowChoice : 1;
+      const double always = observation.choices.size() > 1 ? kWeightOfSlowChoice : 1;
       add(predictions_[i], observation.weight * always, -HUGE_VAL);
       if (always < 1) add(predictions_[i], observation.weight * (1 - always), 0);
     }

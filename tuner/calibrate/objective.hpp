@@ -15,7 +15,7 @@ using Shifts = std::vector<double>;
 
 /// How much the objective is smoothed. A smoother one has fewer local minima.
 struct Smoothing {
-  double blur;   ///< an observation's ways count together if their times are within this share
+  double blur;   ///< an observation's choices count together if their times are within this share
   double noise;  ///< errors over this share count for less and less
 };
 

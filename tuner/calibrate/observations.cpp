@@ -26,7 +26,8 @@ Topology job_of(const Machine& machine, const Measurement& row) {
   return {machine, place_in_order(machine, layout)};
 }
 
-/// A stock library has rings and trees, and exchanges directly only where they do not apply.
+/// The choices that may have made this row. RCCL and NCCL use a ring or a tree if the collective
+/// has one, and direct sends otherwise.
 std::vector<Choice> choices_behind(const Measurement& row) {
   std::vector<Choice> choices = choices_for(row.collective);
   const auto is_stock = [](Choice choice) {
@@ -54,15 +55,15 @@ Observation observation_of(const Topology& job, const Measurement& row) {
     if (std::optional<std::string> found = obstacle(job, call, choice)) {
       why = std::move(*found);
     } else {
-      observation.ways.push_back({choice.protocol, Demand(job, call, choice)});
+      observation.choices.push_back({choice.protocol, Demand(job, call, choice)});
     }
   }
-  if (observation.ways.empty()) throw BadInput("{}", why);
+  if (observation.choices.empty()) throw BadInput("{}", why);
   return observation;
 }
 
-/// A benchmark's root starts its next call while the last is still on its way, so the log gives the
-/// rate of calls rather than the time of one. The two agree only where bandwidth decides both.
+/// A benchmark's root starts its next call while the last is still on its choice, so the log gives
+/// the rate of calls rather than the time of one. The two agree only where bandwidth decides both.
 bool hides_latency(const Topology& job, const Observation& observation) {
   Measurement twice = observation.row;
   if (!has_root(twice.collective) || twice.origin == Origin::simulated) return false;
@@ -76,7 +77,8 @@ bool hides_latency(const Topology& job, const Observation& observation) {
 
 Time Observation::predicted(const Performance& performance) const {
   Time fastest = Time::max();
-  for (const Way& way : ways) fastest = std::min(fastest, way.demand.time(performance));
+  for (const PossibleChoice& choice : choices)
+    fastest = std::min(fastest, choice.demand.time(performance));
   return fastest;
 }
 
@@ -126,7 +128,7 @@ void weigh(std::span<Observation> observations) {
   const auto shape = [](const Measurement& row) { return std::pair(row.nodes, row.ranks); };
   std::set<std::pair<int, int>> has_forced_rows;
   for (const Observation& observation : observations) {
-    if (observation.ways.size() == 1) has_forced_rows.insert(shape(observation.row));
+    if (observation.choices.size() == 1) has_forced_rows.insert(shape(observation.row));
   }
   std::map<std::pair<int, int>, double> totals;
   for (Observation& observation : observations) {

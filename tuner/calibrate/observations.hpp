@@ -1,4 +1,4 @@
-// Measurements, paired with the cost model's account of them.
+// Measurements, each with what the cost model needs to predict it.
 #pragma once
 
 #include <span>
@@ -8,21 +8,22 @@
 
 namespace lockstep::tuner {
 
-struct Way {
+struct PossibleChoice {
   Protocol protocol;
   Demand demand;
 };
 
 struct Observation {
   Measurement row;
-  std::vector<Way> ways;  ///< in which it may have run; the library is taken to choose the fastest
+  std::vector<PossibleChoice>
+      choices;  ///< that the library may have made; it is taken to make the fastest
   double weight = 1;
 
   Time predicted(const Performance& performance) const;
 };
 
-/// One row for each size of each sweep, with the median time, in an order that depends only on
-/// them.
+/// One row for each size of each sweep, with the median time, sorted so that the order of the input
+/// does not matter.
 std::vector<Measurement> merge_repeats(std::vector<Measurement> rows);
 
 /// Leaves out, with a line in `notes`, the rows that the model cannot account for on `machine`.

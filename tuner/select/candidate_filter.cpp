@@ -50,7 +50,8 @@ bool crosses_pcie(const Topology& topology) {
          !joined_by_gpu_links(topology);
 }
 
-/// Reasons are functions that give text, so that a selection at run time formats nothing.
+/// Drops candidates in the order of selection until one is left. Reasons are passed as functions
+/// that return text, so that a selection which is not being explained formats nothing.
 class CandidateFilter {
  public:
   CandidateFilter(const Topology& topology, const Settings& settings, const Call& call,

@@ -63,7 +63,7 @@ int threshold_channels(const Topology& topology, Bytes message, Bytes chunk) {
 
 }  // namespace
 
-/// A call as all the ranks that take part in it would state it.
+/// A call, reduced to what is the same on every rank that takes part, so that they choose alike.
 struct Selector::Request {
   Call call;
   Path path;

@@ -14,3 +14,10 @@ foreach(page IN LISTS pages)
     set_tests_properties(docs_${name} PROPERTIES LABELS docs TIMEOUT 600)
   endif()
 endforeach()
+
+# The tutorial's algorithm, cut out of the page.
+file(READ ${PROJECT_SOURCE_DIR}/docs/tutorial.md tutorial)
+string(REGEX MATCH "```cpp\n(.*namespace lockstep\n)```" block "${tutorial}")
+file(CONFIGURE OUTPUT tutorial_algorithm.hpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
+lockstep_test(tutorial_test LABELS docs)
+target_include_directories(tutorial_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

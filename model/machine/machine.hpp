@@ -90,6 +90,8 @@ struct Machine {
   std::optional<CalibratedRange> calibrated;
   std::string source;    ///< where the figures come from
   bool assumed = false;  ///< its link rates were neither published nor measured
+  /// For the user: the figures of its file that were not taken at their word, and what was used.
+  std::vector<std::string> notes;
 };
 
 }  // namespace lockstep

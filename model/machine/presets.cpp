@@ -51,9 +51,10 @@ Machine preset_for_arch(std::string_view arch) {
     throw BadInput("unknown GPU architecture '{}': expected one such as gfx942 or sm_90", arch);
   }
   // The choice settles the wave: 64 threads on gfx9, and 32 on everything else.
-  Machine nearest = preset(arch.starts_with("sm_")    ? "a100"
-                           : arch.starts_with("gfx9") ? "mi250x"
-                                                      : "gfx1250");
+  Machine nearest = preset(arch.starts_with("sm_")     ? "a100"
+                           : arch.starts_with("gfx94") ? "mi300x"
+                           : arch.starts_with("gfx9")  ? "mi250x"
+                                                       : "gfx1250");
   nearest.source = fmt::format("Assumed to perform like {}.", nearest.name);
   nearest.name = nearest.capabilities.arch = arch;
   nearest.capabilities.ll128_line = 0_B;

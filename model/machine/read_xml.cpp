@@ -1,37 +1,31 @@
+// The devices and links of an RCCL/NCCL topology file. topology_file.cpp reads their rates.
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <map>
-#include <pugixml.hpp>
+#include <utility>
 
-#include "model/machine/machine_file.hpp"
+#include "model/machine/topology_file.hpp"
 #include "model/machine/xml_names.hpp"
 
 namespace lockstep {
 namespace {
 
+/// A NIC this many times slower than the node's fastest is not meant for collectives.
+constexpr int kManagementNicFactor = 4;
+
 class TopologyReader {
  public:
-  TopologyReader(std::string_view text, std::string_view origin) : text_(text), origin_(origin) {
-    const pugi::xml_parse_result result = document_.load_buffer(text.data(), text.size());
-    if (!result) refuse_at(result.offset, fmt::format("malformed XML: {}", result.description()));
-  }
+  TopologyReader(std::string_view text, std::string_view origin)
+      : file_(text, origin), origin_(origin) {}
 
   Machine read() {
-    const pugi::xml_node root = document_.document_element();
-    if (root.name() == std::string_view("graphs")) {
-      refuse(root,
-             "this is a channel graph (NCCL_GRAPH_DUMP_FILE), not a topology: give the file that "
-             "NCCL_TOPO_DUMP_FILE writes");
-    }
-    if (root.name() != std::string_view("system")) {
-      refuse(root, fmt::format("expected a <system> element, not <{}>", root.name()));
-    }
+    check_root();
+    keep_first_host();
     const std::vector<pugi::xml_node> gpus = devices("//gpu");
     if (gpus.empty()) {
-      refuse(root,
-             "the topology has no <gpu> elements, only a PCI skeleton: give the file that "
-             "NCCL_TOPO_DUMP_FILE writes on such a node, or a preset");
+      file_.refuse(file_.root(),
+                   "the topology has no <gpu> elements, only a PCI skeleton: give the file that "
+                   "NCCL_TOPO_DUMP_FILE writes on such a node, or a preset");
     }
     Machine machine = preset_for(gpus.front());
     machine.source = fmt::format("Devices and links from {}; the rest from preset {}. {}",
@@ -40,43 +34,51 @@ class TopologyReader {
     machine.name = std::filesystem::path(origin_).stem().string();
     machine.gpus.clear();
     for (const pugi::xml_node gpu : gpus) machine.gpus.push_back(attachment(gpu));
-    machine.nics.clear();
-    for (const pugi::xml_node net : devices("//nic/net")) machine.nics.push_back(nic(net));
+    read_nics(machine);
     read_links(gpus, machine);
-    read_pcie_rate(gpus.front().parent(), machine.performance);
+    machine.performance.pcie_rate = xml::read_pcie_rate(file_, gpus, machine);
+    machine.notes = file_.notes();
     return machine;
   }
 
  private:
-  [[noreturn]] void refuse_at(std::ptrdiff_t offset, std::string_view problem) const {
-    const std::string_view before = text_.substr(0, std::max<std::ptrdiff_t>(offset, 0));
-    throw BadInput("{}:{}: {}", origin_, std::ranges::count(before, '\n') + 1, problem);
-  }
-  [[noreturn]] void refuse(pugi::xml_node node, std::string_view problem) const {
-    refuse_at(node.offset_debug(), problem);
-  }
-
-  /// NCCL writes some integers in hexadecimal.
-  int integer(pugi::xml_node node, const char* name, int least, int most) const {
-    const char* text = node.attribute(name).value();
-    char* end = nullptr;
-    const long value = std::strtol(text, &end, std::string_view(text).starts_with("0x") ? 16 : 10);
-    if (end == text || *end != '\0' || value < least || value > most) {
-      refuse(node, fmt::format("<{}> needs {} to be a whole number from {} to {}, not '{}'",
-                               node.name(), name, least, most, text));
+  void check_root() const {
+    const pugi::xml_node root = file_.root();
+    if (root.name() == std::string_view("graphs")) {
+      file_.refuse(
+          root,
+          "this is a channel graph (NCCL_GRAPH_DUMP_FILE), not a topology: give the file that "
+          "NCCL_TOPO_DUMP_FILE writes");
     }
-    return static_cast<int>(value);
+    if (root.name() != std::string_view("system")) {
+      file_.refuse(root, fmt::format("expected a <system> element, not <{}>", root.name()));
+    }
   }
 
-  /// In the order of their `dev` numbers.
+  /// Where NVLink joins several hosts, NCCL writes them all into one file.
+  void keep_first_host() {
+    const std::string first = file_.root().child("cpu").attribute("host_hash").value();
+    for (const pugi::xpath_node& cpu : file_.root().select_nodes("cpu[@host_hash]")) {
+      if (first.empty() || cpu.node().attribute("host_hash").value() == first) continue;
+      file_.note(cpu.node(), "the file has several hosts: the first is used, and NICs join them");
+      file_.root().remove_child(cpu.node());
+    }
+  }
+
+  /// In the order of their `dev` numbers. Each network plugin numbers its own NICs from 0, so those
+  /// may repeat.
   std::vector<pugi::xml_node> devices(const char* path) const {
-    std::map<int, pugi::xml_node> by_number;
-    for (const pugi::xpath_node& found : document_.select_nodes(path)) {
+    std::multimap<int, pugi::xml_node> by_number;
+    for (const pugi::xpath_node& found : file_.root().select_nodes(path)) {
       const pugi::xml_node node = found.node();
-      const int number = integer(node, "dev", 0, kMaxDevicesPerNode - 1);
-      if (!by_number.emplace(number, node).second) {
-        refuse(node, fmt::format("a second <{}> has dev {}", node.name(), number));
+      const int number = file_.integer(node, "dev", 0, kMaxDevicesPerNode - 1);
+      if (node.name() == std::string_view("gpu") && by_number.contains(number)) {
+        file_.refuse(node, fmt::format("a second <gpu> has dev {}", number));
       }
+      if (std::ssize(by_number) == kMaxDevicesPerNode) {
+        file_.refuse(node, fmt::format("over {} <{}> elements", kMaxDevicesPerNode, node.name()));
+      }
+      by_number.emplace(number, node);
     }
     std::vector<pugi::xml_node> nodes;
     nodes.reserve(by_number.size());
@@ -90,9 +92,10 @@ class TopologyReader {
     }
     // RCCL once wrote architectures as numbers, with 910 for gfx90a.
     const std::string gcn = gpu.attribute("gcn").value();
-    if (gcn.empty()) return preset_for_arch(fmt::format("sm_{}", integer(gpu, "sm", 1, 9999)));
+    if (gcn.empty())
+      return preset_for_arch(fmt::format("sm_{}", file_.integer(gpu, "sm", 1, 9999)));
     if (gcn.starts_with("gfx") || gcn == "cpu") return preset_for_arch(gcn);
-    const int number = integer(gpu, "gcn", 1, 9999);
+    const int number = file_.integer(gpu, "gcn", 1, 9999);
     return preset_for_arch(number == 910 ? "gfx90a" : fmt::format("gfx{}", number));
   }
 
@@ -102,7 +105,7 @@ class TopologyReader {
     pugi::xml_node outermost_bridge;
     for (pugi::xml_node above = device.parent(); !above.empty(); above = above.parent()) {
       if (above.name() == std::string_view("cpu")) {
-        place.numa = std::max(0, integer(above, "numaid", -1, 1023));
+        place.numa = std::max(0, file_.integer(above, "numaid", -1, 1023));
       } else if (above.name() == std::string_view("pci")) {
         if (place.bus_id.empty()) {
           place.bus_id = above.attribute("busid").value();
@@ -118,68 +121,68 @@ class TopologyReader {
     return place;
   }
 
-  Nic nic(pugi::xml_node net) {
-    // NCCL takes an adapter that reports no speed for 10 Gbit/s.
-    const int reported = integer(net, "speed", -1, 100'000'000);
-    const pugi::xml_attribute vendor = net.parent().parent().attribute("vendor");
-    return {.name = net.attribute("name").value(),
-            .attachment = attachment(net),
-            .rate = Rate::gb_per_s((reported > 0 ? reported : 10'000) / 8000.0),
-            .ainic = vendor.value() == std::string_view(xml::kAinicVendor)};
+  void read_nics(Machine& machine) {
+    const std::vector<pugi::xml_node> nets = devices("//nic/net");
+    Rate fastest;
+    for (const pugi::xml_node net : nets) {
+      fastest = std::max(fastest, xml::read_nic_rate(file_, net));
+    }
+    machine.nics.clear();
+    for (const pugi::xml_node net : nets) {
+      const char* name = net.attribute("name").value();
+      const Rate rate = xml::read_nic_rate(file_, net);
+      if (rate * kManagementNicFactor < fastest && !net.attribute("gdr").as_bool(true)) {
+        file_.note(net, fmt::format("NIC {:.40} has {:g} Gbit/s beside one of {:g}, and cannot "
+                                    "reach GPU memory: it is left out",
+                                    name, rate.gb_per_s() * 8, fastest.gb_per_s() * 8));
+        continue;
+      }
+      const pugi::xml_attribute vendor = net.parent().parent().attribute("vendor");
+      machine.nics.push_back({.name = name,
+                              .attachment = attachment(net),
+                              .rate = rate,
+                              .ainic = vendor.value() == std::string_view(xml::kAinicVendor)});
+    }
   }
 
-  void read_links(const std::vector<pugi::xml_node>& gpus, Machine& machine) const {
-    const bool preset_has_switch = machine.interconnect == Interconnect::nvswitch;
-    machine.interconnect = Interconnect::pcie;
+  void read_links(const std::vector<pugi::xml_node>& gpus, Machine& machine) {
+    const Interconnect usual = std::exchange(machine.interconnect, Interconnect::pcie);
     machine.links.clear();
     bool switched = false;
-    int most_links = 0;
     for (int from = 0; from < std::ssize(gpus); ++from) {
-      int links = 0;
       for (const pugi::xpath_node& found : gpus[from].select_nodes("xgmi | nvlink")) {
         const pugi::xml_node link = found.node();
-        const int width = integer(link, "count", 1, 64);
-        links += width;
+        const int width = file_.integer(link, "count", 0, xml::kMostLinks);
         switched |= link.attribute("tclass").value() == std::string_view(xml::kNvSwitchClass);
         // A job on some of a node's GPUs also lists its links to the others.
         const auto target =
             std::ranges::find(machine.gpus, canonical(link.attribute("target").value()),
                               [](const Attachment& at) { return canonical(at.bus_id); });
         const int to = static_cast<int>(target - machine.gpus.begin());
-        if (target == machine.gpus.end() || to == from) continue;
+        if (target == machine.gpus.end() || to == from || width == 0) continue;
         machine.links.push_back({from, to, width});
         machine.interconnect = parse<Interconnect>(link.name());
       }
-      most_links = std::max(most_links, links);
     }
+    const std::string& arch = machine.capabilities.arch;
     if (switched) {
       machine.interconnect = Interconnect::nvswitch;
       machine.links.clear();
-    } else if (preset_has_switch && !machine.links.empty()) {
-      // The preset's rate is that of all of a GPU's links together.
-      machine.performance.gpu_link_rate = machine.performance.gpu_link_rate / most_links;
+    }
+    if (machine.interconnect == Interconnect::pcie) {
+      if (gpus.size() == 1 || usual == Interconnect::pcie) return;
+      file_.note(gpus.front(),
+                 fmt::format("no links join the GPUs, though {} usually has {}: their "
+                             "traffic goes over PCIe",
+                             arch, usual));
+    } else if (arch.starts_with("sm_")) {
+      machine.performance.gpu_link_rate =
+          switched ? xml::read_switch_port_rate(file_, gpus, arch) : xml::nvlink_of(arch).rate;
     }
   }
 
-  /// The slower of the GPU's own link and its switch's link to the CPU. The bridges between them
-  /// report speeds that do not limit it.
-  static void read_pcie_rate(pugi::xml_node own, Performance& performance) {
-    pugi::xml_node outermost = own;
-    while (outermost.parent().name() == std::string_view("pci")) outermost = outermost.parent();
-    std::optional<Rate> slowest;
-    for (const pugi::xml_node pci : {own, outermost}) {
-      const Rate rate = xml::pcie_payload_rate(pci.attribute("link_speed").as_double(),
-                                               pci.attribute("link_width").as_int());
-      if (rate > Rate{} && std::isfinite(rate.bytes_per_s)) {
-        slowest = std::min(rate, slowest.value_or(rate));
-      }
-    }
-    performance.pcie_rate = slowest.value_or(performance.pcie_rate);
-  }
-
-  std::string_view text_;
+  xml::TopologyFile file_;
   std::string_view origin_;
-  pugi::xml_document document_;
   std::map<pugi::xml_node, int> switches_;
 };
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <pugixml.hpp>
@@ -37,6 +38,14 @@ class TopologyWriter {
   }
   std::string gpu_bus_id(int gpu) const { return bus_id(machine_.gpus[gpu], 0xfff0, gpu); }
   const char* gpu_class() const { return nvidia_ ? "0x030200" : "0x120000"; }
+
+  /// The file counts physical NVLinks, of which a machine's link of width 1 may stand for several.
+  int link_count(int width) const {
+    if (!nvidia_) return width;
+    const double each = machine_.performance.gpu_link_rate.bytes_per_s /
+                        xml::nvlink_of(machine_.capabilities.arch).rate.bytes_per_s;
+    return static_cast<int>(std::clamp<double>(std::round(each * width), 1, xml::kMostLinks));
+  }
 
   pugi::xml_node add_pci(pugi::xml_node parent, const std::string& id, const char* kind) const {
     constexpr int kWidth = 16;
@@ -87,10 +96,10 @@ class TopologyWriter {
       set(link, "tclass", kind);
     };
     if (machine_.interconnect == Interconnect::nvswitch) {
-      add_link(bus_id({}, 0xfff3, 0), 1, xml::kNvSwitchClass);
+      add_link(std::string(xml::kSwitchBusId), link_count(1), xml::kNvSwitchClass);
     }
     for (const GpuLink& link : machine_.links) {
-      if (link.from == number) add_link(gpu_bus_id(link.to), link.width, gpu_class());
+      if (link.from == number) add_link(gpu_bus_id(link.to), link_count(link.width), gpu_class());
     }
   }
 

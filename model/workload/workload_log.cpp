@@ -1,38 +1,32 @@
 // Workloads from the lines that NCCL and RCCL log as each call is made:
 //   HOST:PID:TID [GPU] NCCL INFO AllReduce: opCount 2 ... count 8 datatype 7 op 0 root 0 comm 0x55
 //   [nranks=16] stream 0x90
-// and, to learn which ranks a communicator has, from those that they log as it is made:
-//   HOST:PID:TID [GPU] NCCL INFO comm 0x55 rank 0 nranks 16 ... commId 0xc0 - Init COMPLETE
+// A line that cannot be read for certain is skipped and counted.
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "base/plural.hpp"
 #include "base/tokens.hpp"
 #include "model/machine/topology.hpp"
 #include "model/names.hpp"
 #include "model/plan/call.hpp"
+#include "model/workload/log_scanner.hpp"
 #include "model/workload/workload.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kLogMark = "NCCL INFO ";
-constexpr std::string_view kMscclPrefix = "mscclFunc";  ///< on the calls that RCCL gives to MSCCL
-
-/// "HOST:PID [GPU]", whichever of the process's threads wrote the line.
-std::string writer_of(std::string_view line) {
-  const Tokens before = tokens_of(line.substr(0, line.find(kLogMark)));
-  for (std::size_t gpu = before.size(); gpu-- > 1;) {
-    const std::string_view thread = before[gpu - 1];
-    if (!before[gpu].starts_with('[') || std::ranges::count(thread, ':') < 2) continue;
-    std::string_view process = thread.substr(0, thread.rfind(':'));
-    if (const std::size_t colour = process.rfind('\x1b'); colour != std::string_view::npos) {
-      process.remove_prefix(process.find('m', colour) + 1);
-    }
-    return fmt::format("{} {}", process, before[gpu]);
+/// RCCL marks the calls that it hands to MSCCL or MSCCL++, and has variants of some collectives.
+std::string_view plain_call_name(std::string_view name) {
+  for (const std::string_view prefix : {"mscclFunc", "mscclpp_", "nccl"}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
-  return "its one writer";
+  for (const std::string_view suffix : {"Pivot", "WithBias"}) {
+    if (name.ends_with(suffix)) name.remove_suffix(suffix.size());
+  }
+  return name == "Bcast" ? "Broadcast" : name;
 }
 
 template <typename Number>
@@ -48,30 +42,28 @@ class CallLogReader {
   CallLogReader(const std::string& origin, int job_ranks, int ranks_per_node)
       : workload_{.origin = origin}, job_ranks_(job_ranks), ranks_per_node_(ranks_per_node) {}
 
-  void read(std::string_view line, int number) {
-    if (!mentions(line, kLogMark)) return;
-    const std::string writer = writer_of(line);
-    if (mentions(line, ": opCount ") && mentions(line, " sendbuff ")) {
-      if (!followed_) followed_ = writer;
-      if (writer == *followed_) read_call(line, number);
-    } else if (mentions(line, " commId ") && mentions(line, " nranks ")) {
-      const std::string_view id = token_after(line, " commId ");
-      id_of_[{writer, token_after(line, " comm ")}] = id;
-      members_[id][writer] = number_in<int>(token_after(line, " rank ")).value_or(0);
-    }
-  }
-
-  Workload finish() && {
-    if (!followed_) {
+  Workload read(const ScannedLog& log) && {
+    read_calls(log.calls);
+    if (workload_.operations.empty()) {
+      if (skipped_ > 0)
+        throw BadInput("{}:{}: no call can be read: {}", workload_.origin, first_skipped_,
+                       first_cause_);
       throw BadInput(
           "{}: the log has no calls: run with NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,COLL",
           workload_.origin);
     }
-    for (const auto& [address, group] : group_at_) place(workload_.groups[group], address);
+    for (const auto& [key, group] : group_at_) {
+      place(workload_.groups[group], key.second, log.communicators);
+    }
+    if (skipped_ > 0) {
+      workload_.notes.push_back(
+          fmt::format("skipped {} that cannot be read; the first is line {}: {}",
+                      counted(skipped_, "line"), first_skipped_, first_cause_));
+    }
     workload_.notes.push_back(
         fmt::format("every rank replays the calls of {}; a log records no computation and no order "
                     "between streams",
-                    *followed_));
+                    log.followed));
     if (has_messages_)
       workload_.notes.emplace_back("sends and receives are replayed as alltoall, or as sendrecv");
     return std::move(workload_);
@@ -86,36 +78,71 @@ class CallLogReader {
     int sends = 0;
   };
 
-  void read_call(std::string_view line, int number) {
-    const std::string_view word = token_after(line, kLogMark);
-    std::string_view name = word.substr(0, word.size() - 1);
-    if (name.starts_with(kMscclPrefix)) name.remove_prefix(kMscclPrefix.size());
-    const int ranks = logged_number(line, "nranks=", 1, kMaxRanks);
-    const int root = logged_number(line, " root ", -1, ranks - 1);
-    const auto type = static_cast<DataType>(
-        logged_number<std::size_t>(line, " datatype ", 0, every<DataType>().size() - 1));
-    const auto count =
-        logged_number<std::uint64_t>(line, " count ", 0, kMaxBytes.count / 8 / ranks);
+  void read_calls(const std::vector<LoggedCall>& calls) {
+    std::set<std::string_view> own_addresses;
+    for (const LoggedCall& call : calls) {
+      if (!call.shared_line || !call.communicator.name.empty()) {
+        own_addresses.insert(token_after(call.text, " comm "));
+      }
+    }
+    for (const LoggedCall& call : calls) {
+      try {
+        const bool foreign =
+            !own_addresses.empty() && !own_addresses.contains(token_after(call.text, " comm "));
+        if (call.writer.empty() || foreign) throw BadInput("it is not clear who wrote it");
+        read_call(call);
+      } catch (const BadInput& cause) {
+        if (skipped_++ == 0)
+          std::tie(first_skipped_, first_cause_) = std::pair(call.line, cause.what());
+      }
+      if (workload_.operations.size() > kMaxOperations) {
+        throw BadInput("{}:{}: one GPU makes over {} calls", workload_.origin, call.line,
+                       kMaxOperations);
+      }
+    }
+  }
 
-    Operation operation{.type = type, .root = Rank{std::max(root, 0)}, .line = number};
-    const auto [group, is_new] =
-        group_at_.try_emplace(token_after(line, " comm "), workload_.groups.size());
-    if (is_new)
-      workload_.groups.push_back(
-          {.name = fmt::format("comm{}", group->second), .size = ranks, .line = number});
-    operation.group = group->second;
-    const auto stream =
-        streams_.try_emplace(token_after(line, " stream "), streams_.size() + 1).first;
-    operation.stream = fmt::format("stream{}", stream->second);
-    if (name == "Send" || name == "Recv")
-      return add_message(operation, name == "Send", size_of(type) * count);
+  /// Changes nothing if it throws.
+  void read_call(const LoggedCall& call) {
+    const std::string_view text = call.text;
+    const std::string_view head = text.substr(0, text.find(kCallMark));
+    const std::string_view name = plain_call_name(head.substr(head.find_last_of(" \t") + 1));
+    const bool message = name == "Send" || name == "Recv";
+    const std::optional<Collective> collective = find_named<Collective>(name);
+    if (!message && !collective) throw BadInput("unknown collective '{:.40}'", name);
+    if (text.find(kCallMark) != text.rfind(kCallMark)) throw BadInput("two calls are mixed");
+    const std::string_view stream = token_after(text, " stream ");
+    if (stream.empty()) throw BadInput("it is cut short");
+    const int ranks = logged_number(text, "nranks=", 1, kMaxRanks);
+    const int root = logged_number(text, " root ", -1, ranks - 1);
+    const auto type = static_cast<DataType>(
+        logged_number<std::size_t>(text, " datatype ", 0, every<DataType>().size() - 1));
+    const auto count =
+        logged_number<std::uint64_t>(text, " count ", 0, kMaxBytes.count / 8 / ranks);
+
+    Operation operation{.type = type, .root = Rank{std::max(root, 0)}, .line = call.line};
+    operation.group = group_of(call, ranks);
+    operation.stream =
+        fmt::format("stream{}", streams_.try_emplace(stream, streams_.size() + 1).first->second);
+    if (message) return add_message(operation, name == "Send", size_of(type) * count);
 
     exchange_ = {};
-    operation.collective = parse<Collective>(name);
-    const Collective even = operation.collective == Collective::alltoallv ? Collective::alltoall
-                                                                          : *operation.collective;
+    operation.collective = collective;
+    const Collective even =
+        collective == Collective::alltoallv ? Collective::alltoall : *collective;
     operation.bytes = nominal_bytes({.collective = even, .count = count, .type = type}, ranks);
-    add(operation);
+    workload_.operations.push_back(operation);
+  }
+
+  int group_of(const LoggedCall& call, int ranks) {
+    // A communicator that is destroyed leaves its address to a later one.
+    const auto [group, is_new] = group_at_.try_emplace(
+        {{token_after(call.text, " comm "), ranks}, call.communicator}, workload_.groups.size());
+    if (is_new) {
+      workload_.groups.push_back(
+          {.name = fmt::format("comm{}", group->second), .size = ranks, .line = call.line});
+    }
+    return group->second;
   }
 
   /// A log does not show where a group ends. So messages in a row count as one operation, until a
@@ -126,7 +153,7 @@ class CallLogReader {
         workload_.operations.back().group != message.group ||
         workload_.operations.back().stream != message.stream) {
       exchange_ = {};
-      add(message);
+      workload_.operations.push_back(message);
     }
     has_messages_ = true;
     exchange_.ends.insert(end);
@@ -140,51 +167,33 @@ class CallLogReader {
     whole.bytes = to_all ? exchange_.sent / exchange_.sends * ranks : exchange_.largest;
   }
 
-  void add(const Operation& operation) {
-    if (workload_.operations.size() == kMaxOperations)
-      throw BadInput("one GPU makes over {} calls", kMaxOperations);
-    workload_.operations.push_back(operation);
-  }
-
-  /// The distance between neighbours in the communicator, as ranks of the largest one logged.
-  std::optional<int> logged_stride(std::string_view address) const {
-    const auto id = id_of_.find({*followed_, address});
-    if (id == id_of_.end()) return std::nullopt;
-    const auto& world = std::ranges::max_element(members_, {}, [](const auto& m) {
-                          return m.second.size();
-                        })->second;
-    const auto& members = members_.at(id->second);
-    if (&members == &world || !world.contains(*followed_)) return std::nullopt;
-    for (const auto& [writer, rank] : members) {
-      const int apart = rank - members.at(*followed_);
-      if (apart == 0 || !world.contains(writer)) continue;
-      const int stride = (world.at(writer) - world.at(*followed_)) / apart;
-      if (stride > 0) return stride;
+  void place(Group& group, const LoggedCommunicators::Id& id,
+             const LoggedCommunicators& communicators) {
+    const int size = group.size;
+    if (size >= job_ranks_ || size == 1) return;
+    if (!communicators.place(id, job_ranks_, group)) {
+      group.stride = size <= ranks_per_node_ ? 1 : job_ranks_ / size;
+      workload_.notes.push_back(
+          fmt::format("the log does not say which {} ranks {} has: they are taken to be {} apart",
+                      size, group.name, group.stride));
+    } else if (!group.ranks.empty()) {
+      workload_.notes.push_back(
+          fmt::format("the {} ranks of {} are not evenly spaced, so they alone replay its calls",
+                      size, group.name));
     }
-    return std::nullopt;
-  }
-
-  void place(Group& group, std::string_view address) {
-    if (group.size >= job_ranks_) return;
-    const std::optional<int> stride = logged_stride(address);
-    group.stride = stride.value_or(group.size <= ranks_per_node_ ? 1 : job_ranks_ / group.size);
-    if (stride || group.size == 1) return;
-    workload_.notes.push_back(
-        fmt::format("the log does not say which {} ranks {} has: they are taken to be {} apart",
-                    group.size, group.name, group.stride));
   }
 
   Workload workload_;
   int job_ranks_;
   int ranks_per_node_;
-  std::optional<std::string> followed_;
-  std::map<std::string_view, int> group_at_;  ///< by the communicator's address
+  /// By the communicator's address and size, and its id.
+  std::map<std::pair<std::pair<std::string_view, int>, LoggedCommunicators::Id>, int> group_at_;
   std::map<std::string_view, std::size_t> streams_;
-  std::map<std::pair<std::string, std::string_view>, std::string_view>
-      id_of_;                                                       ///< [writer, address]
-  std::map<std::string_view, std::map<std::string, int>> members_;  ///< [id][writer]: its rank
   Exchange exchange_;
   bool has_messages_ = false;
+  int skipped_ = 0;
+  int first_skipped_ = 0;  ///< its line
+  std::string first_cause_;
 };
 
 }  // namespace
@@ -195,19 +204,7 @@ bool is_nccl_log(std::string_view text) {
 
 Workload workload_from_log(std::string_view text, const std::string& origin, int job_ranks,
                            int ranks_per_node) {
-  CallLogReader reader(origin, job_ranks, ranks_per_node);
-  // A job that was killed leaves its last line unfinished.
-  const std::size_t last_line = text.find_last_of("\r\n") + 1;
-  const bool cut_short = last_line > 0 && !mentions(text.substr(last_line), " stream ");
-  Lines lines(cut_short ? text.substr(0, last_line) : text);
-  while (const std::optional<std::string_view> line = lines.next()) {
-    try {
-      reader.read(*line, lines.number());
-    } catch (const BadInput& error) {
-      throw BadInput("{}:{}: {}", origin, lines.number(), error.what());
-    }
-  }
-  return std::move(reader).finish();
+  return CallLogReader(origin, job_ranks, ranks_per_node).read(scan_log(text));
 }
 
 }  // namespace lockstep

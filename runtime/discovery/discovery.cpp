@@ -105,7 +105,8 @@ void add_gpus(const Sysfs& host, std::string_view arch, PciTree& tree) {
     for (const FoundGpu& found : host.nvidia_gpus()) {
       const pugi::xml_node gpu = tree.add_gpu(found.path, arch);
       for (const std::string& id : switches) {
-        PciTree::add_link(gpu, "nvlink", {id, 1}, xml::kNvSwitchClass);
+        // sysfs shows the switches, but not how many links lead to each.
+        PciTree::add_link(gpu, "nvlink", {id, 0}, xml::kNvSwitchClass);
       }
     }
     return;

@@ -93,9 +93,9 @@ alltoall 16384 dtype=float group=comm1 stream=stream1
   EXPECT_EQ(workload_text(workload_from_log(log, "log", 4, 2)), expected);
   const std::string unfinished =
       "node0:100:100 [0] NCCL INFO Reduce: opCount 9 sendbuff 0x7f00 rec";
-  EXPECT_EQ(workload_text(workload_from_log(log + unfinished, "log", 4, 2)), expected);
-  EXPECT_THAT([&] { workload_from_log(log + unfinished + "\n", "log", 4, 2); },
-              ThrowsMessage<BadInput>(HasSubstr("log:22: ")));
+  const Workload killed = workload_from_log(log + unfinished, "log", 4, 2);
+  EXPECT_EQ(workload_text(killed), expected);
+  EXPECT_THAT(killed.notes, testing::Contains(HasSubstr("line 22: it is cut short")));
   EXPECT_THAT([] { workload_from_log("a:1:1 [0] NCCL INFO Bootstrap\n", "log", 4, 2); },
               ThrowsMessage<BadInput>(HasSubstr("NCCL_DEBUG_SUBSYS")));
 }

@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+/// How a library function tells of its work: the share that is done, from 0 to 1.
+using OnProgress = std::function<void(double fraction)>;
+
 /// Draws a bar on standard error if that is a terminal, and otherwise writes a line now and then.
 class Progress {
  public:

@@ -1,4 +1,5 @@
 // lockstep budget: whether a job's staging pools fit the NICs' page tables.
+#include <algorithm>
 #include <cstdio>
 
 #include "backend/net/page_budget.hpp"
@@ -6,8 +7,7 @@
 #include "cli/choice_options.hpp"
 #include "cli/command.hpp"
 #include "cli/output.hpp"
-#include "model/algorithms/planner.hpp"
-#include "runtime/proxy/staging_estimate.hpp"
+#include "runtime/proxy/job_staging.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -32,21 +32,13 @@ NamedDemands demands_of_job(const BudgetOptions& options) {
   const tuner::Job job = job_for(options.shape, options.choice);
   const Topology& topology = job.topology();
   if (topology.nodes() < 2) throw BadInput("a job on one node uses no NIC: give --nodes");
-  int fullest = 0;
-  for (int node = 1; node < topology.nodes(); ++node) {
-    if (topology.members(node).size() > topology.members(fullest).size()) fullest = node;
-  }
-  runtime::StagingEstimate estimate(topology);
-  for (const std::string& name : options.collectives) {
-    for (const Bytes size : options.sweep.sizes()) {
-      for (const Rank rank : topology.members(fullest)) {
-        const auto [call, choice] = job.select(parse<Collective>(name), size, rank);
-        estimate.add(plan(topology, call, choice, rank));
-      }
-    }
-  }
+  std::vector<Collective> collectives(options.collectives.size());
+  std::ranges::transform(options.collectives, collectives.begin(), parse<Collective>);
+  Progress progress;
+  const auto show = [&](double fraction) { progress.show("planning", fraction); };
   NamedDemands named;
-  for (runtime::NicDemand& demand : estimate.demands()) {
+  for (runtime::NicDemand& demand :
+       runtime::staging_of(job, collectives, options.sweep.sizes(), show)) {
     named.emplace_back(topology.machine().nics[named.size()].name, std::move(demand));
   }
   return named;

@@ -5,6 +5,7 @@
 
 #include "base/files.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/shape_options.hpp"
 #include "model/machine/machine_file.hpp"
@@ -18,6 +19,7 @@ struct CalibrateOptions {
   std::vector<std::string> files;
   std::string machine;
   tuner::Corrections corrections;
+  std::vector<std::string> names;
   std::string output;
   std::string report;
   std::vector<int> left_out_nodes;
@@ -85,9 +87,11 @@ void print_calibration(const tuner::Calibration& calibration, const CalibrateOpt
 }
 
 Exit run_calibrate(const CalibrateOptions& options) {
-  const Machine start = load_machine(options.machine);
-  const tuner::Dataset dataset = tuner::load_dataset(options.files, options.corrections);
-  warn(dataset.notes);
+  // The output may replace the machine that it starts from.
+  check_outputs({options.output, options.report}, options.files);
+  check_outputs({options.report}, {options.machine});
+  const Machine start = machine_named(options.machine);
+  const tuner::Dataset dataset = load_data(options.files, options.corrections, options.names);
   const auto leaves_out = [&](const tuner::Measurement& row) { return options.leaves_out(row); };
   if (options.left_out_nodes.size() + options.left_out_choices.size() > 0 &&
       std::ranges::none_of(dataset.rows, leaves_out)) {
@@ -113,7 +117,9 @@ Exit run_calibrate(const CalibrateOptions& options) {
 
 Action declare_calibrate(CLI::App& app) {
   const auto options = std::make_shared<CalibrateOptions>();
-  app.add_option("DATA", options->files, "Datasets, benchmark logs, or probe results")->required();
+  app.add_option("DATA", options->files,
+                 "Datasets, benchmark logs, probe results, or manifests of them")
+      ->required();
   add_machine_option(app, options->machine);
   app.get_option("--machine")->required();
   app.add_option_function<std::string>(
@@ -125,6 +131,7 @@ Action declare_calibrate(CLI::App& app) {
   app.add_option("--ranks-per-node", options->corrections.ranks_per_node,
                  "The most ranks that a node ran, for logs that lack or understate their nodes")
       ->check(CLI::Range(1, kMaxRanks));
+  add_names_option(app, options->names);
   app.add_option("-o,--output", options->output, "The machine file to write")->required();
   app.add_option("--leave-out-nodes", options->left_out_nodes,
                  "Predict the jobs of these node counts, and do not fit them")

@@ -1,12 +1,14 @@
 #include "tuner/data/compare.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <set>
 
 #include "base/files.hpp"
 #include "base/plural.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/shape_options.hpp"
 #include "model/machine/machine_file.hpp"
@@ -23,6 +25,7 @@ struct CompareOptions {
   std::string after;
   double tolerance_percent = 5;
   bool ignore_stalls = false;
+  std::vector<std::string> names;
   std::string machine;
   std::string report;
   Format format = Format::table;
@@ -63,6 +66,28 @@ void print_changes(Format format, const std::vector<tuner::Change>& changes,
   printer.remark(verdict);
 }
 
+/// The few regressions that matter most, in words.
+std::vector<std::string> worst_changes(std::vector<tuner::Change> changes) {
+  constexpr std::size_t kMostTold = 3;
+  std::erase_if(changes, [](const tuner::Change& change) { return !change.regression(); });
+  std::ranges::sort(changes, std::greater(),
+                    [](const tuner::Change& change) { return change.ratio.value_or(HUGE_VAL); });
+  std::vector<std::string> lines;
+  for (const tuner::Change& change :
+       std::span(changes).first(std::min(changes.size(), kMostTold))) {
+    lines.push_back(fmt::format("{}{}{}, {}: {}", change.job, change.series.empty() ? "" : ", ",
+                                change.series, changed_sizes(change),
+                                change.kind == tuner::Change::Kind::wrong
+                                    ? "wrong values"
+                                    : "time " + percent_change(change.ratio)));
+  }
+  return lines;
+}
+
+report::Report::Tone tone_of(std::ptrdiff_t regressions) {
+  return regressions > 0 ? report::Report::Tone::bad : report::Report::Tone::good;
+}
+
 void tabulate_changes(report::Report& report, const std::vector<tuner::Change>& changes) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(changes.size());
@@ -75,34 +100,34 @@ void tabulate_changes(report::Report& report, const std::vector<tuner::Change>& 
 }
 
 /// Adds what the outlier filter finds to the dataset's notes.
-tuner::Dataset load_for_comparison(const std::string& path, bool drop_stalls) {
-  tuner::Dataset dataset = tuner::load_dataset({&path, 1});
-  std::set<std::pair<int, Time>> dropped;  // a line of a log holds two rows
+tuner::Dataset load_for_comparison(const std::string& path, const CompareOptions& options) {
+  tuner::Dataset dataset = load_data({&path, 1}, {}, options.names);
+  std::set<std::pair<std::string, Time>> dropped;  // a line of a log holds two rows
   for (const tuner::Flagged& flagged : tuner::filter_outliers(dataset.rows).flagged) {
-    dataset.notes.push_back(flagged.message());
+    warn({&dataset.notes.emplace_back(flagged.message()), 1});
     if (flagged.defect == tuner::Defect::impossible ||
-        (flagged.defect == tuner::Defect::stall && drop_stalls)) {
-      dropped.emplace(flagged.row.source.line, flagged.row.time);
+        (flagged.defect == tuner::Defect::stall && options.ignore_stalls)) {
+      dropped.emplace(flagged.row.source.where(), flagged.row.time);
     }
   }
   std::erase_if(dataset.rows, [&](const tuner::Measurement& row) {
-    return dropped.contains({row.source.line, row.time});
+    return !dropped.empty() && dropped.contains({row.source.where(), row.time});
   });
-  warn(dataset.notes);
   return dataset;
 }
 
 Exit compare_datasets(const CompareOptions& options) {
-  const tuner::Dataset before = load_for_comparison(options.before, options.ignore_stalls);
-  const tuner::Dataset after = load_for_comparison(options.after, options.ignore_stalls);
+  const tuner::Dataset before = load_for_comparison(options.before, options);
+  const tuner::Dataset after = load_for_comparison(options.after, options);
   const tuner::Comparison result = tuner::compare(before, after, options.tolerance_percent / 100);
   const auto regressions = std::ranges::count_if(result.changes, &tuner::Change::regression);
 
   if (!options.report.empty()) {
     report::Report report("Comparison",
                           fmt::format("{} (old) and {} (new)", options.before, options.after));
-    report.figures({{"regressions", std::to_string(regressions)},
-                    {"time overall, geometric mean", percent_change(result.ratio)},
+    report.answer(regressions > 0 ? counted(regressions, "regression") : "no regression",
+                  worst_changes(result.changes), tone_of(regressions));
+    report.figures({{"time overall, geometric mean", percent_change(result.ratio)},
                     {"points compared", std::to_string(result.compared)},
                     {"points on one side only", std::to_string(result.unmatched)}});
     tabulate_changes(report, result.changes);
@@ -130,16 +155,21 @@ bool is_threshold_table(const std::string& path) {
 Exit compare_threshold_tables(const CompareOptions& options) {
   const tuner::Table before = tuner::load_table(options.before);
   const tuner::Table after = tuner::load_table(options.after);
+  warn(before.notes);
   warn(tuner::flaws(after, tuner::Reader::stock));
   std::optional<Machine> machine;
-  if (!options.machine.empty()) machine = load_machine(options.machine);
-  const auto [changes, strips] = tuner::compare_tables(before, after, machine ? &*machine : nullptr,
-                                                       options.tolerance_percent / 100);
+  if (!options.machine.empty()) machine = machine_named(options.machine);
+  Progress progress;
+  const auto [changes, strips, interpolated] = tuner::compare_tables(
+      before, after, machine ? &*machine : nullptr, options.tolerance_percent / 100,
+      [&](double fraction) { progress.show("comparing", fraction); });
+  progress.clear();
   const auto slower = std::ranges::count_if(changes, &tuner::Change::regression);
   const auto unpriced =
       std::ranges::count_if(changes, [](const tuner::Change& change) { return !change.ratio; });
   std::string verdict = fmt::format("bands changed: {}", changes.size());
   if (machine) verdict += fmt::format("; predicted to be slower on {}: {}", machine->name, slower);
+  if (interpolated) verdict += "; so many that their times are interpolated";
   if (unpriced > 0)
     verdict +=
         fmt::format("; counted as regressions, with no --machine to price them: {}", unpriced);
@@ -147,7 +177,7 @@ Exit compare_threshold_tables(const CompareOptions& options) {
   if (!options.report.empty()) {
     report::Report report("Comparison",
                           fmt::format("{} (old) and {} (new)", options.before, options.after));
-    report.paragraph(verdict);
+    report.answer(verdict, worst_changes(changes), tone_of(slower + unpriced));
     tabulate_changes(report, changes);
     if (!strips.empty()) report.winners("The tables' choices by size", strips);
     report.save(options.report);
@@ -157,6 +187,7 @@ Exit compare_threshold_tables(const CompareOptions& options) {
 }
 
 Exit compare_files(const CompareOptions& options) {
+  check_outputs({options.report}, {options.before, options.after, options.machine});
   if (is_threshold_table(options.before) || is_threshold_table(options.after))
     return compare_threshold_tables(options);
   if (!options.machine.empty())
@@ -166,7 +197,8 @@ Exit compare_files(const CompareOptions& options) {
 
 Action declare_compare(CLI::App& app) {
   const auto options = std::make_shared<CompareOptions>();
-  app.add_option("OLD", options->before, "A dataset, a benchmark log or a threshold table")
+  app.add_option("OLD", options->before,
+                 "A dataset, a benchmark log, a manifest or a threshold table")
       ->required();
   app.add_option("NEW", options->after, "Another of the same kind")->required();
   app.add_option("--tolerance", options->tolerance_percent, "A change in percent that never counts")
@@ -174,6 +206,7 @@ Action declare_compare(CLI::App& app) {
       ->capture_default_str();
   app.add_flag("--ignore-stalls", options->ignore_stalls,
                "Leave out rows that look like stalls; otherwise a new stall is a regression");
+  add_names_option(app, options->names);
   add_machine_option(app, options->machine);
   app.add_option("--report", options->report, "Write an HTML page to this file");
   add_format_option(app, options->format);

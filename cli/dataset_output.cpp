@@ -122,8 +122,4 @@ void print_dataset(Format format, const tuner::Dataset& dataset) {
   }
 }
 
-void warn(std::span<const std::string> lines) {
-  for (const std::string& line : lines) fmt::print(stderr, "warning: {}\n", line);
-}
-
 }  // namespace lockstep::cli

@@ -30,7 +30,4 @@ class DatasetPrinter {
 /// Prints the rows, and the transfers as `sendrecv` rows with columns for their two ends.
 void print_dataset(Format format, const tuner::Dataset& dataset);
 
-/// Prints each line on standard error.
-void warn(std::span<const std::string> lines);
-
 }  // namespace lockstep::cli

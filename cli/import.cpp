@@ -1,6 +1,7 @@
 #include "tuner/data/import.hpp"
 
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "model/machine/topology.hpp"
 #include "tuner/data/outliers.hpp"
@@ -11,12 +12,12 @@ namespace {
 struct ImportOptions {
   std::vector<std::string> files;
   tuner::Corrections corrections;
+  std::vector<std::string> names;
   Format format = Format::table;
 };
 
 Exit run_import(const ImportOptions& options) {
-  const tuner::Dataset dataset = tuner::load_dataset(options.files, options.corrections);
-  warn(dataset.notes);
+  const tuner::Dataset dataset = load_data(options.files, options.corrections, options.names);
   for (const tuner::Flagged& flagged : tuner::filter_outliers(dataset.rows).flagged) {
     warn(std::array{flagged.message()});
   }
@@ -27,8 +28,9 @@ Exit run_import(const ImportOptions& options) {
 Action declare_import(CLI::App& app) {
   const auto options = std::make_shared<ImportOptions>();
   tuner::Corrections& given = options->corrections;
-  app.add_option("FILE", options->files,
-                 "rccl-tests, nccl-tests or TransferBench output, or a dataset")
+  app.add_option(
+         "FILE", options->files,
+         "rccl-tests, nccl-tests or TransferBench output, a dataset, or a manifest of such files")
       ->required();
   app.add_option_function<std::string>(
       "--collective", [&](const std::string& name) { given.collective = parse<Collective>(name); },
@@ -45,6 +47,7 @@ Action declare_import(CLI::App& app) {
   app.add_option_function<std::string>(
       "--bytes", [&](const std::string& size) { given.transfer_bytes = parse_bytes(size); },
       "The size of the transfers in a TransferBench matrix");
+  add_names_option(app, options->names);
   add_format_option(app, options->format);
   return [options] { return run_import(*options); };
 }

@@ -1,6 +1,10 @@
 #include "cli/output.hpp"
 
+#include <unistd.h>
+
 #include <CLI/App.hpp>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
@@ -34,7 +38,56 @@ std::string json_cell(const Cell& cell) {
                          : "null";
 }
 
+/// Closes the JSON array on standard output if a signal ends the program. The signal may come to
+/// any thread and cannot wait for a lock, so while rows are being written it is only recorded, and
+/// the writer acts on it.
+class ArrayCloser {
+ public:
+  static void open() {
+    process_ = getpid();
+    ending_ = "[]\n";
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+      struct sigaction action{};
+      sigaction(signal, nullptr, &action);
+      if (action.sa_handler != SIG_DFL) continue;  // the command or its shell has seen to it
+      action.sa_handler = on_signal;
+      action.sa_flags = SA_RESTART | SA_RESETHAND;
+      sigaction(signal, &action, nullptr);
+    }
+  }
+
+  /// Writes `text`, after which `ending` would close the array.
+  static void write(std::string_view text, const char* ending) {
+    if (busy_.exchange(true)) {
+      while (true) pause();  // another thread is ending the program
+    }
+    std::fwrite(text.data(), 1, text.size(), stdout);
+    std::fflush(stdout);
+    ending_ = ending;
+    busy_ = false;
+    if (caught_ != 0) on_signal(caught_);
+  }
+
+ private:
+  static void on_signal(int signal) {
+    caught_ = signal;
+    if (busy_.exchange(true)) return;
+    const std::string_view ending = getpid() == process_ ? ending_.load() : "";
+    std::ignore = ::write(STDOUT_FILENO, ending.data(), ending.size());
+    std::raise(signal);
+  }
+
+  static inline std::atomic<pid_t> process_;  ///< a forked child has no array of its own
+  static inline std::atomic<const char*> ending_{""};
+  static inline std::atomic<bool> busy_;
+  static inline std::atomic<int> caught_;
+};
+
 }  // namespace
+
+void warn(std::span<const std::string> lines) {
+  for (const std::string& line : lines) fmt::print(stderr, "warning: {}\n", line);
+}
 
 void add_format_option(CLI::App& app, Format& format) {
   app.add_option_function<std::string>(
@@ -43,24 +96,34 @@ void add_format_option(CLI::App& app, Format& format) {
 }
 
 RowPrinter::RowPrinter(Format format, std::vector<Column> columns)
-    : format_(format), columns_(std::move(columns)), heading_(heading()) {}
+    : format_(format), columns_(std::move(columns)), heading_(heading()) {
+  if (format_ == Format::json) ArrayCloser::open();
+}
 
 RowPrinter::~RowPrinter() {
-  if (format_ == Format::json && started_) std::fputs("\n]\n", stdout);
-  if (started_ || std::uncaught_exceptions() > 0) return;
-  if (format_ == Format::json) std::puts("[]");
-  if (format_ == Format::csv) std::fputs(heading_.c_str(), stdout);
+  const bool empty_result = !started_ && std::uncaught_exceptions() == 0;
+  if (format_ == Format::json) pending_ += started_ ? "\n]\n" : empty_result ? "[]\n" : "";
+  if (format_ == Format::csv && empty_result) pending_ = heading_;
+  ArrayCloser::write(pending_, "");
 }
 
 void RowPrinter::remark(std::string_view text) const {
-  fmt::print(format_ == Format::table ? stdout : stderr, "# {}\n", text);
+  if (format_ != Format::table) return fmt::print(stderr, "# {}\n", text);
+  pending_ += fmt::format("# {}\n", text);
+  if (flushes_) flush();
 }
 
 void RowPrinter::print(const std::vector<Cell>& row) {
-  const char* separator = format_ == Format::json ? ",\n" : "";
-  fmt::print("{}{}", started_ ? separator : heading_.c_str(), line(row));
+  constexpr std::size_t kBlockBytes = 1 << 16;
+  pending_ += !started_ ? heading_ : format_ == Format::json ? ",\n" : "";
+  pending_ += line(row);
   started_ = true;
-  if (flushes_) std::fflush(stdout);
+  if (flushes_ || pending_.size() >= kBlockBytes) flush();
+}
+
+void RowPrinter::flush() const {
+  ArrayCloser::write(pending_, format_ == Format::json ? "\n]\n" : "");
+  pending_.clear();
 }
 
 std::string RowPrinter::heading() const {

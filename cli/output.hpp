@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,6 +20,9 @@ enum class Format : std::uint8_t { table, csv, json };
 /// Adds --format, which sets `format` when the flags are parsed.
 void add_format_option(CLI::App& app, Format& format);
 
+/// Prints each line on standard error.
+void warn(std::span<const std::string> lines);
+
 struct Column {
   std::string key;      ///< in CSV and JSON; empty to leave the column out of them
   std::string heading;  ///< in a table; empty to leave the column out of it
@@ -30,7 +34,7 @@ struct Column {
 using Cell = std::variant<std::monostate, std::int64_t, double, std::string>;
 
 /// Prints each row as it is given, so that a long sweep shows its results as it goes. JSON output
-/// is an array of objects, which the destructor closes.
+/// is an array of objects, which the destructor closes, and so does a signal that ends the program.
 class RowPrinter {
  public:
   RowPrinter(Format format, std::vector<Column> columns);
@@ -50,10 +54,12 @@ class RowPrinter {
  private:
   std::string heading() const;
   std::string line(const std::vector<Cell>& row) const;
+  void flush() const;
 
   Format format_;
   std::vector<Column> columns_;
   std::string heading_;
+  mutable std::string pending_;  ///< whole rows that have not gone out
   bool started_ = false;
   bool flushes_ = true;
 };

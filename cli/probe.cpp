@@ -1,10 +1,13 @@
 // lockstep probe: times plain transfers over links and NICs, and names the device that is slow.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/files.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/probe_output.hpp"
 #include "cli/shape_options.hpp"
@@ -51,6 +54,7 @@ struct ProbeFlags {
   double tolerance = 0.15;
   double timeout_s = 10;
   bool strict = false;
+  std::optional<bool> summary;
   std::string report;
   Format format = Format::table;
 };
@@ -124,7 +128,7 @@ std::unique_ptr<probe::Backend> open_probe(const ProbeFlags& flags, const CLI::A
   real.settings.backend =
       backend == ProbeBackend::cpu ? tuner::BackendKind::cpu : tuner::BackendKind::gpu;
   if (options.gpus <= kMaxDevicesPerNode) real.cpu_devices = std::max(options.gpus, 1);
-  if (!flags.shape.machine.empty()) real.machine = load_machine(flags.shape.machine);
+  if (!flags.shape.machine.empty()) real.machine = machine_named(flags.shape.machine);
   return probe::open_real(real);
 }
 
@@ -144,7 +148,7 @@ void warn_of_site(const probe::Site& site, Preset preset) {
 }
 
 /// A line every two seconds, and one at the end.
-probe::OnProgress progress_lines() {
+probe::OnRound progress_lines() {
   using Clock = std::chrono::steady_clock;
   return [began = Clock::now(), shown = Clock::now()](std::size_t done, std::size_t total) mutable {
     if (done < total && Clock::now() - shown < std::chrono::seconds(2)) return;
@@ -187,6 +191,7 @@ Exit run_probe(const ProbeFlags& flags, const CLI::App& app) {
 
   probe::Results results{backend->site(), backend->origin()};
   if (backend->leads()) {
+    check_outputs({flags.report}, {request.origin, flags.shape.machine});
     warn(options.warnings);
     warn_of_site(results.site, request.preset);
   }
@@ -196,15 +201,12 @@ Exit run_probe(const ProbeFlags& flags, const CLI::App& app) {
   // Only the leader has a verdict: a launcher would end it as soon as another process failed.
   if (!backend->leads()) return Exit::fine;
   results.findings = diagnose(results.series, results.site, flags.tolerance);
-  print_probe(flags.format, results, request.preset);
+  print_probe(flags.format, results, request.preset,
+              flags.summary.value_or(isatty(STDOUT_FILENO) != 0 && is_long(results)));
   if (!flags.report.empty()) page_of(results, "Probe: " + flags.what).save(flags.report);
 
-  const bool faulty = std::ranges::any_of(results.series, [](const probe::Series& series) {
-    return std::ranges::any_of(series.readings, [](const probe::Reading& one) {
-      return !one.sound() || one.misses_floor();
-    });
-  });
-  return faulty || (flags.strict && !results.findings.empty()) ? Exit::finding : Exit::fine;
+  return results.failed() || (flags.strict && !results.findings.empty()) ? Exit::finding
+                                                                         : Exit::fine;
 }
 
 void use_memory(probe::Side& side, const std::string& name) {
@@ -228,7 +230,7 @@ void declare_preset_flags(CLI::App& app, ProbeFlags& flags) {
   const auto flag = [&](const char* name, const char* help, void (*set)(Options&)) {
     app.add_flag_callback(name, [&flags, set] { flags.overrides.emplace_back(set); }, help);
   };
-  const CLI::Range sub_executors(1, probe::kMaxSubExecutors);
+  const CLI::Range sub_executors(probe::kBestCount, probe::kMaxSubExecutors);
   flag("--parallel", "nicp2p: run pairs that share no NIC at once",
        [](Options& o) { o.parallel_nodes = true; });
   flag("--rows", "nicp2p: a row for each pair, not a matrix", [](Options& o) { o.matrix = false; });
@@ -253,7 +255,7 @@ void declare_preset_flags(CLI::App& app, ProbeFlags& flags) {
       +[](Options& o, int n) { o.gpus = n; })
       ->check(CLI::Range(1, kMaxDevicesPerNode));
   option(
-      "--lanes", "Thread blocks of each transfer; a list for a2asweep",
+      "--lanes", "Thread blocks of each transfer, or 0 to find the best count; a list for a2asweep",
       +[](Options& o, const std::vector<int>& list) { o.sub_executors = list; })
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -298,6 +300,12 @@ Action declare_probe(CLI::App& app) {
       ->capture_default_str()
       ->check(CLI::Range(0.001, 86400.0));
   app.add_flag("--strict", flags.strict, "Exit 1 if a culprit is named");
+  app.add_flag_callback(
+      "--summary", [&flags] { flags.summary = true; },
+      "Leave the single transfers out of the table: the default for a long one on a terminal");
+  app.add_flag_callback(
+         "--all", [&flags] { flags.summary = false; }, "Print every transfer, even on a terminal")
+      ->excludes("--summary");
   app.add_option("--report", flags.report, "Write an HTML page with heat maps")->type_name("FILE");
   add_format_option(app, flags.format);
   return [owner, &app] { return run_probe(*owner, app); };

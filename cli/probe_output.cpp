@@ -134,6 +134,38 @@ void print_tables(const probe::Results& results, probe::Preset preset) {
   }
 }
 
+/// Cuts the lines down to `most`, and says how many are gone.
+std::vector<std::string> first_lines(std::vector<std::string> lines, std::size_t most) {
+  if (lines.size() <= most + 1) return lines;
+  const std::size_t more = lines.size() - most;
+  lines.resize(most);
+  lines.push_back(fmt::format("... and {} more such lines", more));
+  return lines;
+}
+
+void print_summary(const probe::Results& results) {
+  constexpr std::size_t kMostFailsShown = 4;
+  constexpr std::size_t kMostSlowestShown = 10;
+  std::vector<const Reading*> ranked;
+  for (const probe::Series& series : results.series) {
+    if (series.layout == probe::Section::Layout::check) {
+      fmt::print("{}\n", fmt::join(first_lines(check_lines(series), kMostFailsShown), "\n"));
+    } else {
+      std::ranges::copy_if(readings_in(series), std::back_inserter(ranked), &Reading::sound);
+    }
+  }
+  if (!ranked.empty()) {
+    print_summaries(results.series, true);
+    const std::span worst = std::span(ranked).first(std::min(kMostSlowestShown, ranked.size()));
+    std::ranges::sort(ranked, {}, [](const Reading* one) {
+      return std::pair(one->without_fabric / one->outcome.time, one);
+    });
+    fmt::print("\n# The {} transfers furthest under their devices' rate\n", worst.size());
+    print_readings(worst, results.site);
+  }
+  fmt::print("\n# This is a summary: --all, --format csv or --report has every transfer\n");
+}
+
 void print_transfer_rows(Format format, const probe::Results& results, tuner::Part part) {
   RowPrinter printer(format, {{"src_node"},
                               {fmt::format("src_{}", part)},
@@ -156,12 +188,13 @@ void print_transfer_rows(Format format, const probe::Results& results, tuner::Pa
                               {"gpu"},
                               {"origin"},
                               {"test"},
-                              {"failure"}});
+                              {"failure"},
+                              {"limit"}});
   printer.stop_flushing();
   const auto if_so = [](bool known, const auto& value) { return known ? Cell(value) : Cell(); };
   for (const probe::Series& series : results.series) {
     for (const Reading& reading : series.readings) {
-      const auto& [transfer, outcome, expected, floor, judged, culprit] = reading;
+      const auto& [transfer, outcome, expected, without_fabric, floor, judged, culprit] = reading;
       const tuner::TransferEnd from = transfer.from();
       const tuner::TransferEnd to = transfer.to();
       const bool ran = outcome.failure.empty();
@@ -192,7 +225,8 @@ void print_transfer_rows(Format format, const probe::Results& results, tuner::Pa
                      results.site.machine.name,
                      std::string(name_of(results.origin)),
                      series.title,
-                     if_so(!ran, outcome.failure)});
+                     if_so(!ran, outcome.failure),
+                     if_so(reading.fabric_bound(), "fabric")});
     }
   }
 }
@@ -218,18 +252,31 @@ std::vector<std::string> closing_lines(const probe::Results& results) {
 
 }  // namespace
 
-void print_probe(Format format, const probe::Results& results, probe::Preset preset) {
+bool is_long(const probe::Results& results) {
+  constexpr std::size_t kMostReadingsShown = 300;  // two nodes' NICs, as a matrix
+  std::size_t shown = 0;
+  for (const probe::Series& series : results.series) {
+    shown += series.layout == probe::Section::Layout::check     ? check_lines(series).size()
+             : series.layout == probe::Section::Layout::summary ? 1
+                                                                : series.readings.size();
+  }
+  return shown > kMostReadingsShown;
+}
+
+void print_probe(Format format, const probe::Results& results, probe::Preset preset, bool summary) {
+  constexpr std::size_t kMostClosingLines = 30;
   const bool table = format == Format::table;
   if (table) {
-    fmt::print("# {}\n", results.setting());
-    print_tables(results, preset);
+    fmt::print("# verdict: {}\n# {}\n", results.headline(), results.setting());
+    summary ? print_summary(results) : print_tables(results, preset);
   } else {
     const bool nics = preset == probe::Preset::nicp2p || preset == probe::Preset::nicrings;
     print_transfer_rows(format, results, nics ? tuner::Part::nic : tuner::Part::gpu);
   }
   std::fflush(stdout);
-  fmt::print(table ? stdout : stderr, "{}{}\n", table ? "\n" : "",
-             fmt::join(closing_lines(results), "\n"));
+  std::vector<std::string> closing = closing_lines(results);
+  if (summary) closing = first_lines(std::move(closing), kMostClosingLines);
+  fmt::print(table ? stdout : stderr, "{}{}\n", table ? "\n" : "", fmt::join(closing, "\n"));
 }
 
 }  // namespace lockstep::cli

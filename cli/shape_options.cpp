@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "cli/command.hpp"
+#include "cli/output.hpp"
 #include "model/machine/machine_file.hpp"
 
 namespace lockstep::cli {
@@ -24,6 +26,13 @@ CLI::Option* add_size_option(CLI::App& app, const std::string& flags, const std:
 }
 
 }  // namespace
+
+Machine machine_named(const std::string& preset_or_path) {
+  static std::set<std::string> warned_of;  // a sweep loads its machine for each node count
+  Machine machine = load_machine(preset_or_path);
+  if (warned_of.insert(preset_or_path).second) warn(machine.notes);
+  return machine;
+}
 
 void add_machine_option(CLI::App& app, std::string& machine) {
   app.add_option("--machine", machine,
@@ -53,7 +62,7 @@ Topology ShapeOptions::topology() const {
     throw BadInput("--machine is required: a machine file, a topology file, or one of {}",
                    fmt::join(preset_names(), " "));
   }
-  const Machine node = load_machine(machine);
+  const Machine node = machine_named(machine);
   if (node.assumed)
     fmt::print(stderr, "lockstep: warning: the rates of {} are assumed\n", node.name);
   const int each = ranks_per_node.value_or(static_cast<int>(node.gpus.size()));

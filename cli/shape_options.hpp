@@ -26,6 +26,9 @@ struct ShapeOptions {
   Topology topology() const;
 };
 
+/// Loads it, and warns of each figure of its file that was not taken at its word.
+Machine machine_named(const std::string& preset_or_path);
+
 /// Adds --machine alone, for a command that takes its job shapes from elsewhere.
 void add_machine_option(CLI::App& app, std::string& machine);
 

@@ -4,6 +4,7 @@
 #include "backend/hip/gpu_device.hpp"
 #include "base/files.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/output.hpp"
 #include "cli/shape_options.hpp"
 #include "model/machine/cluster.hpp"
@@ -108,7 +109,9 @@ void draw_gpu_links(const Machine& machine) {
 }
 
 Exit run_topo(const TopoOptions& options) {
+  check_outputs({options.output});
   const Machine machine = machine_to_show(options);
+  warn(machine.notes);
   if (!options.output.empty()) {
     const bool xml = canonical(options.output).ends_with(".xml");
     write_file(options.output, xml ? topology_xml(machine) : machine_toml(machine));

@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/shape_options.hpp"
 #include "model/machine/machine_file.hpp"
@@ -19,6 +20,8 @@ namespace {
 
 struct TuneFlags {
   std::vector<std::string> data;
+  std::vector<std::string> names;
+  std::optional<int> ranks_per_node;
   std::string machine;
   std::vector<int> nodes;
   std::optional<double> noise_percent;
@@ -29,13 +32,6 @@ struct TuneFlags {
 
 /// Whether the output's name asks for the RCCL/NCCL format.
 bool wants_stock_format(const TuneFlags& flags) {
-  for (const std::string& input : flags.data) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(input, flags.output, absent) ||
-        std::filesystem::equivalent(input, flags.report, absent)) {
-      throw BadInput("{} is an input, and an output would replace it", input);
-    }
-  }
   const std::string extension = canonical(std::filesystem::path(flags.output).extension().string());
   if (extension == ".csv" || extension == ".conf" || extension == ".toml")
     return extension != ".toml";
@@ -77,20 +73,37 @@ void print_tuning(const tuner::Tuning& tuning, tuner::Origin origin, Format form
   for (const std::string& line : tuner::large_residuals(tuning)) printer.remark(line);
 }
 
+/// The plugin is installed beside the program. The loader finds a bare name on its own path.
+std::string plugin_path() {
+  constexpr const char* kName = "liblockstep-tuner.so";
+  std::error_code unknown;
+  const std::filesystem::path prefix =
+      std::filesystem::read_symlink("/proc/self/exe", unknown).parent_path().parent_path();
+  const std::filesystem::path path = prefix / "lib" / kName;
+  return std::filesystem::exists(path, unknown) ? path.string() : kName;
+}
+
 Exit run_tune(const TuneFlags& flags) {
+  std::vector<std::string> inputs = flags.data;
+  inputs.push_back(flags.machine);
+  check_outputs({flags.output, flags.report}, inputs);
   tuner::TuneOptions options{.nodes = flags.nodes, .stock_only = wants_stock_format(flags)};
   if (flags.noise_percent) options.noise = *flags.noise_percent / 100;
   std::optional<Machine> machine;
-  if (!flags.machine.empty()) options.machine = &machine.emplace(load_machine(flags.machine));
+  if (!flags.machine.empty()) options.machine = &machine.emplace(machine_named(flags.machine));
 
-  tuner::Dataset dataset = tuner::load_dataset(flags.data);
+  tuner::Dataset dataset =
+      load_data(flags.data, {.ranks_per_node = flags.ranks_per_node}, flags.names);
   const tuner::FilteredRows filtered =
       tuner::filter_outliers(dataset.rows, options.machine, /*keep_foreign=*/true);
-  for (const tuner::Flagged& row : filtered.flagged)
-    dataset.notes.push_back(row.message() + "; left out");
-  warn(dataset.notes);
+  for (const tuner::Flagged& row : filtered.flagged) {
+    warn({&dataset.notes.emplace_back(row.message() + "; left out"), 1});
+  }
 
+  Progress progress;
+  options.on_progress = [&](double fraction) { progress.show("fitting", fraction); };
   const tuner::Tuning tuning = tuner::tune(filtered.kept, options);
+  progress.clear();
   warn(tuning.notes);
   tuner::Table table = tuning.table();
   const auto simulated =
@@ -100,7 +113,8 @@ Exit run_tune(const TuneFlags& flags) {
                              machine ? ", and the cost model of " + machine->name : "");
   write_file(flags.output, options.stock_only ? tuner::table_csv(table) : tuner::table_toml(table));
   if (!flags.report.empty())
-    tuner::tune_report(tuning, table.source, filtered.kept, dataset.notes, options.machine)
+    tuner::tune_report(tuning, table.source, filtered.kept, dataset.notes, options.machine,
+                       tuner::job_script_lines(flags.output, plugin_path()))
         .save(flags.report);
 
   const bool measured = simulated < std::ssize(filtered.kept);
@@ -110,7 +124,11 @@ Exit run_tune(const TuneFlags& flags) {
 
 Action declare_tune(CLI::App& app) {
   const auto flags = std::make_shared<TuneFlags>();
-  app.add_option("DATA", flags->data, "Datasets or benchmark logs")->required();
+  app.add_option("DATA", flags->data, "Datasets, benchmark logs, or manifests of them")->required();
+  add_names_option(app, flags->names);
+  app.add_option("--ranks-per-node", flags->ranks_per_node,
+                 "The most ranks that a node ran, for logs that lack or understate their nodes")
+      ->check(CLI::Range(1, kMaxRanks));
   add_machine_option(app, flags->machine);
   app.add_option("--nodes", flags->nodes, "Node counts to predict rules for")
       ->delimiter(',')

@@ -18,6 +18,8 @@ using tuner::low_median;
 
 /// The least share of a suspect's readings that must be slow. Noise may hide the rest.
 constexpr double kGuiltyShare = 0.8;
+/// A reading with a higher score is never called slow.
+constexpr double kLeastClearScore = 0.96;
 
 class Diagnoser {
  public:
@@ -35,6 +37,7 @@ class Diagnoser {
   }
 
   std::vector<Finding> judge() && {
+    convict_fabric();
     convict(Kind::node, Kind::node, 1 - tolerance_);
     // Where one of two nodes is slow, so is every transfer between them.
     if (!findings_.empty()) shortfalls_.clear();
@@ -50,6 +53,10 @@ class Diagnoser {
                         endpoint_name(transfer.to())),
             {i});
     }
+    // A missed floor is evidence in itself, so a device that misses one need only stand out from
+    // the noise.
+    floor_needed_ = true;
+    convict(Kind::nic, Kind::memory, std::min(kLeastClearScore, std::exp(-2 * noise())));
     if (!shortfalls_.empty()) {
       findings_.push_back(
           {site_.nodes.size() == 1 ? suspect_name({Kind::node, 0}, site_) : "every node",
@@ -106,6 +113,10 @@ class Diagnoser {
   }
 
   bool has_case(const Suspect& suspect, const Record& record) const {
+    if (floor_needed_) {
+      const auto misses = [&](int i) { return is_open(i) && evidence_[i].reading->misses_floor(); };
+      return record.guilty() && record.slow > 1 && std::ranges::any_of(record.evidence, misses);
+    }
     if (suspect.kind == Kind::node) {
       return site_.nodes.size() > 1 &&
              (all_guilty(Kind::nic, suspect.node) || all_guilty(Kind::gpu, suspect.node));
@@ -114,6 +125,37 @@ class Diagnoser {
     const bool lone_nic =
         suspect.kind == Kind::nic && suspect.way == Way::both && record.evidence.size() == 1;
     return record.guilty() && (suspect.kind >= Kind::path || record.slow > 1 || lone_nic);
+  }
+
+  /// A fabric that is narrower than the machine file says slows much of the traffic between nodes,
+  /// at every node, while each NIC still reaches its rate with some partner.
+  void convict_fabric() {
+    constexpr std::size_t kFewestNodes = 3;
+    std::vector<int> slow;
+    std::size_t crossing = 0;
+    std::set<int> struck_nodes;
+    std::map<std::pair<tuner::TransferEnd, Way>, bool> cleared;
+    for (int i = 0; i < std::ssize(evidence_); ++i) {
+      const Reading& reading = *evidence_[i].reading;
+      const tuner::TransferEnd from = reading.transfer.from();
+      const tuner::TransferEnd to = reading.transfer.to();
+      if (reading.transfer.engine != Engine::nic || from == to) continue;
+      const bool fast = evidence_[i].score >= 1 - tolerance_;
+      cleared[{from, Way::out}] |= fast;
+      cleared[{to, Way::in}] |= fast;
+      if (from.node == to.node) continue;
+      ++crossing;
+      if (fast || !reading.sound()) continue;
+      slow.push_back(i);
+      struck_nodes.insert({from.node, to.node});
+    }
+    if (site_.nodes.size() < kFewestNodes || struck_nodes.size() < site_.nodes.size() ||
+        4 * slow.size() < crossing ||
+        !std::ranges::all_of(cleared, [](const auto& nic) { return nic.second; })) {
+      return;
+    }
+    blame("the fabric between the nodes", slow);
+    findings_.back().symptom += ", while each NIC reaches its own rate with some partner";
   }
 
   void convict(Kind first, Kind last, double bar) {
@@ -186,6 +228,7 @@ class Diagnoser {
   std::vector<double> shortfalls_;
   std::map<Suspect, Record> records_;
   std::vector<Finding> findings_;
+  bool floor_needed_ = false;
 };
 
 }  // namespace

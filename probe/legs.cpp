@@ -71,7 +71,7 @@ std::vector<Leg> legs_of(const Transfer& transfer, const Cluster& cluster) {
   return legs;
 }
 
-std::vector<Time> expected_times(const Round& round, const Cluster& cluster) {
+std::vector<Time> expected_times(const Round& round, const Cluster& cluster, bool with_fabric) {
   std::vector<std::vector<Leg>> legs;
   std::map<Resource, std::map<std::uint64_t, int>> users;  // how many legs of each size
   for (const Transfer& transfer : round) {
@@ -85,6 +85,7 @@ std::vector<Time> expected_times(const Round& round, const Cluster& cluster) {
     for (const Leg& leg : legs[i]) {
       Time moving = leg.limit > Rate{} ? bytes / leg.limit : Time{};
       for (const Resource resource : leg.route.resources()) {
+        if (!with_fabric && !cluster.on_first_node(resource)) continue;
         Bytes carried;
         for (const auto& [size, count] : users[resource]) carried += least({size}, bytes) * count;
         moving = std::max(moving, carried / cluster.rate(resource));

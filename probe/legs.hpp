@@ -18,6 +18,7 @@ std::vector<Leg> legs_of(const Transfer& transfer, const Cluster& cluster);
 
 /// How long each transfer takes on healthy links, each of which is shared equally by the legs that
 /// are still running.
-std::vector<Time> expected_times(const Round& round, const Cluster& cluster);
+std::vector<Time> expected_times(const Round& round, const Cluster& cluster,
+                                 bool with_fabric = true);
 
 }  // namespace lockstep::probe

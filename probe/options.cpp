@@ -25,11 +25,11 @@ class VariableReader {
     if (!text(name).empty()) target = checked(name, text(name), 0, 1) == 1;
   }
 
-  void list(const char* name, std::vector<int>& target, int most) const {
+  void list(const char* name, std::vector<int>& target, int most, int least = 1) const {
     if (text(name).empty()) return;
     target.clear();
     for (const std::string_view item : split_list(text(name), ',')) {
-      target.push_back(checked(name, item, 1, most));
+      target.push_back(checked(name, item, least, most));
     }
   }
 
@@ -86,7 +86,7 @@ void read_nicrings(const VariableReader& read, Options& options) {
 void read_p2p(const VariableReader& read, Options& options) {
   read.flag("USE_GPU_DMA", options.dma);
   read.flag("USE_REMOTE_READ", options.read);
-  read.list("NUM_GPU_SE", options.sub_executors, kMaxSubExecutors);
+  read.list("NUM_GPU_SE", options.sub_executors, kMaxSubExecutors, kBestCount);
   read.number("NUM_CPU_SE", options.cpu_threads, 1, kMaxSubExecutors);
   read.number("NUM_CPU_DEVICES", options.numa_nodes, 0, kMaxSubExecutors);
   read.memory("USE_FINE_GRAIN", options.source, false);
@@ -103,7 +103,8 @@ void read_a2a(const VariableReader& read, Options& options, bool sweeps) {
   options.source.gpu = Storage::uncached;
   options.queue_pairs = 0;
   options.sub_executors = sweeps ? std::vector{4, 8, 12, 16, 24, 32} : std::vector{8};
-  read.list(sweeps ? "NUM_SUB_EXECS" : "NUM_SUB_EXEC", options.sub_executors, kMaxSubExecutors);
+  read.list(sweeps ? "NUM_SUB_EXECS" : "NUM_SUB_EXEC", options.sub_executors, kMaxSubExecutors,
+            kBestCount);
   read.flag("A2A_DIRECT", options.direct_only);
   read.flag("A2A_LOCAL", options.local);
   read.flag("USE_REMOTE_READ", options.read);
@@ -130,10 +131,14 @@ void read_a2a(const VariableReader& read, Options& options, bool sweeps) {
 }  // namespace
 
 Options options_for(Preset preset, const Environment& environment) {
+  constexpr int kLongestSeconds = 86'400;
   const VariableReader read(environment);
   Options options{.nics = std::string(read.text("TB_NIC_FILTER"))};
-  read.number("NUM_ITERATIONS", options.repetitions.iterations, 1, 1'000'000);
-  read.number("NUM_WARMUPS", options.repetitions.warmups, 0, 1'000'000);
+  read.number("NUM_ITERATIONS", options.repetitions.iterations, -kLongestSeconds, kMaxIterations);
+  if (options.repetitions.iterations == 0) {
+    throw BadInput("NUM_ITERATIONS=0 would never end: give a count, or -N for N seconds");
+  }
+  read.number("NUM_WARMUPS", options.repetitions.warmups, 0, kMaxIterations);
   read.number("NUM_GPU_DEVICES", options.gpus, 0, kMaxSubExecutors);
   read.list("GFX_BLOCK_SIZE", options.block_sizes, kMaxSubExecutors);
   switch (preset) {
@@ -151,7 +156,8 @@ Options options_for(Preset preset, const Environment& environment) {
     case Preset::cmdline: break;
   }
   for (const char* name : {"GFX_UNROLL", "UNROLLS", "USE_SPRAY", "NUM_SUBITERATIONS", "BYTE_OFFSET",
-                           "BLOCK_BYTES", "FILL_PATTERN", "USE_HSA_DMA", "CU_MASK"}) {
+                           "BLOCK_BYTES", "FILL_PATTERN", "USE_HSA_DMA", "CU_MASK",
+                           "MIN_VAR_SUBEXEC", "MAX_VAR_SUBEXEC", "SHOW_ITERATIONS"}) {
     if (!read.text(name).empty()) options.warnings.push_back(fmt::format("{} has no effect", name));
   }
   return options;

@@ -97,8 +97,10 @@ class PresetBuilder {
       for (const int blocks : options_.sub_executors) {
         Section& section = sections.emplace_back(all_pairs(blocks, threads));
         section.layout = Layout::summary;
-        section.title = fmt::format("{} blocks of {} threads", blocks,
-                                    threads > 0 ? threads : site_.machine.capabilities.threads);
+        section.title =
+            fmt::format("{} blocks of {} threads",
+                        blocks == kBestCount ? "the best count of" : std::to_string(blocks),
+                        threads > 0 ? threads : site_.machine.capabilities.threads);
         require_room(sections.size() * (section.rounds.empty() ? 0 : section.rounds[0].size()));
       }
     }

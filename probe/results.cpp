@@ -81,17 +81,6 @@ std::string Results::setting() const {
   return fmt::format("{} of {}, {}", counted(site.nodes.size(), "node"), site.machine.name, origin);
 }
 
-std::vector<std::string> Results::verdict() const {
-  if (findings.empty()) return {"healthy: no device stands out"};
-  std::vector<std::string> lines;
-  lines.reserve(findings.size());
-  for (const auto& [culprit, symptom, fault] : findings) {
-    lines.push_back(fmt::format("culprit: {} {}{}", culprit, symptom,
-                                fault.empty() ? "" : "; simulate it with --fault " + fault));
-  }
-  return lines;
-}
-
 std::vector<ReadingGrid> grids_of(const Series& series, const Site& site) {
   constexpr int kAllNodes = kMaxRanks;
   std::map<int, std::vector<const Reading*>> groups;
@@ -163,11 +152,21 @@ std::vector<std::string> check_lines(const Series& series) {
 report::Report page_of(const Results& results, std::string title) {
   constexpr std::size_t kMostMaps = 16;  // of one series, if they are healthy
   report::Report page(std::move(title), results.setting());
-  page.notes("Verdict", results.verdict());
+  using Tone = report::Report::Tone;
+  const std::string headline = results.headline();
+  page.answer(
+      headline,
+      headline == "healthy" ? std::vector<std::string>{"No device stands out."} : results.verdict(),
+      headline == "healthy"                           ? Tone::good
+      : results.failed() || !results.findings.empty() ? Tone::bad
+                                                      : Tone::plain);
   const auto figure = [](double value) { return fmt::format("{:.2f}", value); };
   for (const Series& series : results.series) {
     page.heading(series.title);
-    if (series.layout == Section::Layout::check) page.notes("Floors", check_lines(series));
+    if (series.layout == Section::Layout::check) {
+      const std::vector<std::string> lines = check_lines(series);
+      lines.size() == 1 ? page.paragraph(lines[0]) : page.notes("Floors that were missed", lines);
+    }
     std::vector<std::vector<std::string>> rows;
     for (const auto& [what, transfers, lowest, mean, highest, expected] : summaries_of(series)) {
       rows.push_back({what, std::to_string(transfers), figure(lowest), figure(mean),
@@ -177,11 +176,16 @@ report::Report page_of(const Results& results, std::string title) {
     if (series.readings.size() == 1) continue;
     std::vector<ReadingGrid> grids = grids_of(series, results.site);
     if (grids.size() > kMostMaps) {
-      page.paragraph("Only the nodes with a culprit are drawn.");
+      page.paragraph("Only the nodes with a culprit or a missed floor are drawn.");
       std::erase_if(grids, [](const ReadingGrid& grid) {
-        return std::ranges::none_of(
-            grid.cells, [](const Reading* cell) { return cell != nullptr && cell->culprit >= 0; });
+        return std::ranges::none_of(grid.cells, [](const Reading* cell) {
+          return cell != nullptr && (cell->culprit >= 0 || cell->misses_floor());
+        });
       });
+      if (grids.size() > kMostMaps) {
+        page.paragraph(fmt::format("These are the first {} of {}.", kMostMaps, grids.size()));
+        grids.resize(kMostMaps);
+      }
     }
     for (const ReadingGrid& grid : grids) page.heat_map(grid.title, heat_map_of(grid));
   }

@@ -14,7 +14,12 @@ struct Results {
 
   /// "2 nodes of mi300x, simulated"
   std::string setting() const;
-  /// A sentence for each finding, or one that says that there is none.
+  /// Whether a transfer failed, delivered wrong data or missed its floor.
+  bool failed() const;
+  /// The verdict in a few words: "healthy", or "1 culprit, node 1 NIC 3 (nic3)".
+  std::string headline() const;
+  /// A sentence for each finding, for the floors that were missed besides, and for a fabric that
+  /// limits the rates. Only without any of these is there one that says "healthy".
   std::vector<std::string> verdict() const;
 };
 

@@ -9,9 +9,10 @@ struct Reading {
   Transfer transfer;
   Outcome outcome;
   Time expected;
-  Rate floor;        ///< of a check; 0 if it has none
-  Rate judged;       ///< what is held to the floor: its rate, or that of both directions
-  int culprit = -1;  ///< the position of the finding that explains it
+  Time without_fabric;  ///< what would be expected if no uplink held it back
+  Rate floor;           ///< of a check; 0 if it has none
+  Rate judged;          ///< what is held to the floor: its rate, or that of both directions
+  int culprit = -1;     ///< the position of the finding that explains it
 
   bool sound() const { return outcome.failure.empty() && outcome.wrong == 0; }
   /// Why it is not sound; empty if it is.
@@ -21,6 +22,7 @@ struct Reading {
   /// 0 if it failed.
   Rate rate() const { return outcome.failure.empty() ? transfer.bytes / outcome.time : Rate{}; }
   Rate expected_rate() const { return transfer.bytes / expected; }
+  bool fabric_bound() const { return expected > without_fabric * 1.15; }
   bool misses_floor() const { return judged < floor; }
 };
 
@@ -32,11 +34,11 @@ struct Series {
 };
 
 /// Called after each round, with the transfers done so far and their total.
-using OnProgress = std::function<void(std::size_t done, std::size_t total)>;
+using OnRound = std::function<void(std::size_t done, std::size_t total)>;
 
 /// Collective. A check for which the machine has no floor gets one `tolerance` under the expected
 /// rate.
 std::vector<Series> survey(Backend& backend, std::vector<Section> sections, Repetitions repetitions,
-                           double tolerance, const OnProgress& on_progress = {});
+                           double tolerance, const OnRound& on_round = {});
 
 }  // namespace lockstep::probe

@@ -184,6 +184,13 @@ class TripletReader {
              rest.numbers(letter == 'C' ? node_at(node).numa_nodes : node_at(node).gpus.size())) {
           round.emplace_back(transfer).device = device;
         }
+        // TransferBench prints ".*" for any of a GPU's dies or copy engines.
+        if (letter != 'C' && rest.take('.') && !rest.take('*')) {
+          throw BadInput(
+              "'{}': the probe cannot choose a GPU's die or copy engine; leave out the '.' and "
+              "what follows",
+              text);
+        }
       }
       if (!rest.done()) rest.refuse("nothing");
       require_few(round.size());
@@ -264,11 +271,12 @@ Round parse_round(const Tokens& words, const Site& site, Bytes bytes) {
   }
   Round round;
   for (std::size_t at = first; at < words.size(); at += each) {
-    const int sub_executors =
-        whole_in(words[advanced ? at + 3 : 1], "the count of sub-executors", 1, kMaxSubExecutors);
+    const int sub_executors = whole_in(words[advanced ? at + 3 : 1], "the count of sub-executors",
+                                       kBestCount, kMaxSubExecutors);
     const Bytes own = advanced ? parse_bytes(words[at + 4]) : 0_B;
     for (Transfer& transfer : TripletReader(site).read(std::span(words).subspan(at))) {
-      transfer.sub_executors = sub_executors;
+      transfer.sub_executors =
+          transfer.engine == Engine::dma ? std::max(sub_executors, 1) : sub_executors;
       transfer.bytes = own > 0_B ? own : bytes;
       require_runnable(transfer, site);
       round.push_back(std::move(transfer));

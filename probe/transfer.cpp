@@ -75,6 +75,10 @@ void require_runnable(const Transfer& transfer, const Site& site) {
   if (engine == Engine::batched_dma && (transfer.sources.size() != 1 || transfer.sinks.empty())) {
     throw BadInput("a batch of copies takes one source and at least one destination");
   }
+  if (transfer.sub_executors == kBestCount && engine != Engine::kernel) {
+    throw BadInput(
+        "0 sub-executors asks for the best count, which only a G executor can search for");
+  }
   for (const Location& place : transfer.sources) require_reach(transfer, place, site);
   for (const Location& place : transfer.sinks) require_reach(transfer, place, site);
   if (engine != Engine::nic) {

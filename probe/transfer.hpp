@@ -14,6 +14,9 @@ namespace lockstep::probe {
 inline constexpr std::size_t kMaxTransfers = 1 << 20;
 inline constexpr int kMaxSubExecutors = 1024;
 inline constexpr int kMaxQueuePairs = 128;
+inline constexpr int kMaxIterations = 1'000'000;
+/// As a kernel's count of sub-executors: survey() finds the best one, as TransferBench does.
+inline constexpr int kBestCount = 0;
 
 enum class Storage : std::uint8_t { pinned, pageable, device, uncached };
 
@@ -66,7 +69,7 @@ struct Outcome {
 
 struct Repetitions {
   int warmups = 3;
-  int iterations = 10;
+  int iterations = 10;  ///< for survey(), a negative number stands for so many seconds
 };
 
 /// A cluster, real or simulated.

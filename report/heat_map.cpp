@@ -1,14 +1,16 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "report/markup.hpp"
+#include "tuner/data/statistics.hpp"
 
 namespace lockstep::report {
 namespace {
 
 constexpr std::size_t kMostHeatCells = 128;  ///< along one side
 constexpr double kHeatWidth = 1100;
-constexpr double kHeatMargin = 96;
+constexpr double kHeatMargin = 116;
 
 /// From dark red through amber to pale green, so that the slow cells stand out, in grey too.
 std::string heat_colour(double share) {
@@ -24,34 +26,91 @@ std::string heat_colour(double share) {
   return colour;
 }
 
-/// Blocks of `block` x `block` cells, each with its lowest value and its first labels.
-HeatMap pooled(const HeatMap& map, std::size_t block) {
-  HeatMap coarse{.unit = map.unit};
-  for (std::size_t i = 0; i < map.rows.size(); i += block) coarse.rows.push_back(map.rows[i]);
-  for (std::size_t i = 0; i < map.columns.size(); i += block)
-    coarse.columns.push_back(map.columns[i]);
-  coarse.cells.resize(coarse.rows.size() * coarse.columns.size());
+/// The rows or the columns of a map, and the cells that are drawn for them.
+struct HeatAxis {
+  const std::vector<std::string>& names;
+  std::vector<double> means;  ///< of each one's values; infinite if it has none
+  std::size_t block;          ///< names to a cell
+
+  std::size_t cells() const { return (names.size() + block - 1) / block; }
+};
+
+HeatAxis heat_axis(const HeatMap& map, bool of_rows, std::size_t block) {
+  const std::vector<std::string>& names = of_rows ? map.rows : map.columns;
+  HeatAxis axis{names, std::vector<double>(names.size()), block};
+  std::vector<double> counts(names.size());
   for (std::size_t i = 0; i < map.cells.size(); ++i) {
-    if (!map.cells[i]) continue;
-    std::optional<double>& cell =
-        coarse.cells[(i / map.columns.size() / block * coarse.columns.size()) +
-                     (i % map.columns.size() / block)];
-    cell = std::min(cell.value_or(HUGE_VAL), *map.cells[i]);
+    const std::size_t line = of_rows ? i / map.columns.size() : i % map.columns.size();
+    axis.means[line] += map.cells[i].value_or(0);
+    counts[line] += map.cells[i] ? 1 : 0;
   }
-  return coarse;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    axis.means[i] = counts[i] > 0 ? axis.means[i] / counts[i] : HUGE_VAL;
+  }
+  return axis;
 }
 
-std::string heat_labels(const HeatMap& map, double width, double height) {
-  std::string markup;
-  const auto stride = static_cast<std::size_t>(std::ceil(13 / height));
-  for (std::size_t i = 0; i < map.rows.size(); i += stride) {
-    const double y = kHeatMargin + ((static_cast<double>(i) + 0.5) * height);
-    markup += label_at(kHeatMargin - 8, y + 4, "end", map.rows[i]);
+/// For each cell that is drawn, the position in `map.cells` of its lowest value.
+std::vector<std::optional<std::size_t>> lowest_in_blocks(const HeatMap& map, const HeatAxis& rows,
+                                                         const HeatAxis& columns) {
+  std::vector<std::optional<std::size_t>> lowest(rows.cells() * columns.cells());
+  for (std::size_t i = 0; i < map.cells.size(); ++i) {
+    std::optional<std::size_t>& cell =
+        lowest[(i / map.columns.size() / rows.block * columns.cells()) +
+               (i % map.columns.size() / columns.block)];
+    if (map.cells[i] && (!cell || map.cells[i] < map.cells[*cell])) cell = i;
   }
-  for (std::size_t i = 0; i < map.columns.size(); i += stride) {
-    const double x = kHeatMargin + ((static_cast<double>(i) + 0.5) * width);
-    markup += fmt::format(R"svg(<g transform="translate({:.1f} {}) rotate(-50)">{}</g>)svg", x + 3,
-                          kHeatMargin - 6, label_at(0, 0, "start", map.columns[i]));
+  return lowest;
+}
+
+struct HeatLabel {
+  double position;  ///< in cells
+  std::string_view text;
+  bool weak;
+};
+
+/// Where there is no room for all names, those of weak devices come first. Labels keep `gap`
+/// cells apart.
+std::vector<HeatLabel> heat_labels(const HeatAxis& axis, double gap) {
+  constexpr double kWeakShare = 0.9;
+  const auto block = static_cast<double>(axis.block);
+  const bool crowded = gap * block > 1;
+  const double usual = tuner::low_median(axis.means);
+  std::vector<std::size_t> order(axis.names.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto is_weak = [&](std::size_t i) { return crowded && axis.means[i] < kWeakShare * usual; };
+  std::ranges::sort(order, {}, [&](std::size_t i) {
+    return std::pair(is_weak(i) ? axis.means[i] : HUGE_VAL, i);
+  });
+
+  std::vector<HeatLabel> labels;
+  for (const std::size_t i : order) {
+    const std::size_t cell = i / axis.block;
+    const double position = static_cast<double>(cell) + 0.5;
+    const auto is_near = [&](const HeatLabel& other) {
+      // A name beside a weak device's could be taken for it.
+      return std::abs(other.position - position) <
+             std::max(gap, 1.0) * (other.weak && !is_weak(i) ? 1.5 : 1);
+    };
+    if (std::ranges::none_of(labels, is_near))
+      labels.push_back({position, axis.names[i], is_weak(i)});
+  }
+  return labels;
+}
+
+std::string heat_label_markup(const HeatAxis& rows, const HeatAxis& columns, double width,
+                              double height) {
+  constexpr double kLineHeight = 13;
+  std::string markup;
+  for (const auto& [position, text, weak] : heat_labels(rows, kLineHeight / height)) {
+    markup +=
+        fmt::format("<g{}>{}</g>", weak ? " class=\"weak\"" : "",
+                    label_at(kHeatMargin - 8, kHeatMargin + (position * height) + 4, "end", text));
+  }
+  for (const auto& [position, text, weak] : heat_labels(columns, 1.3 * kLineHeight / width)) {
+    markup += fmt::format(R"svg(<g{} transform="translate({:.1f} {}) rotate(-50)">{}</g>)svg",
+                          weak ? " class=\"weak\"" : "", kHeatMargin + (position * width) + 3,
+                          kHeatMargin - 6, label_at(0, 0, "start", text));
   }
   return markup;
 }
@@ -75,38 +134,44 @@ void Report::heat_map(std::string_view title, const HeatMap& map) {
   if (map.cells.empty()) return;
   const std::size_t block =
       ((std::max(map.rows.size(), map.columns.size()) - 1) / kMostHeatCells) + 1;
-  const HeatMap shown = pooled(map, block);
-  const auto columns = static_cast<double>(shown.columns.size());
+  const HeatAxis down = heat_axis(map, true, block);
+  const HeatAxis across = heat_axis(map, false, block);
+  const std::vector<std::optional<std::size_t>> shown = lowest_in_blocks(map, down, across);
+  const auto columns = static_cast<double>(across.cells());
   const double width = std::min(84.0, (kHeatWidth - (2 * kHeatMargin)) / columns);
   const double height = std::min(30.0, width);
-  const double highest = std::max(std::ranges::max(shown.cells).value_or(0), 1e-9);
+  const double highest = std::max(std::ranges::max(map.cells).value_or(0), 1e-9);
 
-  std::string markup = heat_labels(shown, width, height);
-  for (std::size_t i = 0; i < shown.cells.size(); ++i) {
-    const std::size_t row = i / shown.columns.size();
-    const std::size_t column = i % shown.columns.size();
+  std::string markup = heat_label_markup(down, across, width, height);
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    const std::size_t row = i / across.cells();
+    const std::size_t column = i % across.cells();
     const double x = kHeatMargin + (static_cast<double>(column) * width);
     const double y = kHeatMargin + (static_cast<double>(row) * height);
     const std::string box = fmt::format(R"(x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}")",
                                         x, y, width - 1, height - 1);
-    const std::optional<double> value = shown.cells[i];
+    const std::optional<double> value = shown[i] ? map.cells[*shown[i]] : std::nullopt;
     if (!value) {
       markup += fmt::format("<rect class=\"empty\" {}/>", box);
       continue;
     }
-    markup += fmt::format("<rect {} fill=\"{}\"><title>{} to {}: {:.4g} {}</title></rect>\n", box,
-                          heat_colour(*value / highest), escaped(shown.rows[row]),
-                          escaped(shown.columns[column]), *value, escaped(map.unit));
+    markup += fmt::format(
+        "<rect {} fill=\"{}\"><title>{} to {}: {:.4g} {}</title></rect>\n", box,
+        heat_colour(*value / highest), escaped(map.rows[*shown[i] / map.columns.size()]),
+        escaped(map.columns[*shown[i] % map.columns.size()]), *value, escaped(map.unit));
     if (width < 36) continue;
     markup += fmt::format("<g class=\"{}\">{}</g>", *value < highest * 0.45 ? "inside" : "dark",
                           label_at(x + (width / 2), y + (height / 2) + 3, "middle",
                                    fmt::format("{:.{}f}", *value, *value < 1 ? 2 : 1)));
   }
   markup += heat_key(kHeatMargin + (columns * width) + 24, highest, map.unit);
-  const double bottom =
-      kHeatMargin + std::max(150.0, static_cast<double>(shown.rows.size()) * height);
+  const double bottom = kHeatMargin + std::max(150.0, static_cast<double>(down.cells()) * height);
   body_ += card(title, drawing(kHeatWidth, bottom + 4, title, markup), true);
-  if (block > 1) paragraph(fmt::format("Each cell shows the lowest of {0} x {0} values.", block));
+  if (block > 1)
+    paragraph(
+        fmt::format("Each cell shows the lowest of {0} x {0} values, and its tooltip names that "
+                    "one. A name in red is that of a weak row or column.",
+                    block));
 }
 
 }  // namespace lockstep::report

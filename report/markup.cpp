@@ -48,9 +48,9 @@ std::string label_at(double x, double y, std::string_view anchor, std::string_vi
 
 const std::string_view kReportStyle = R"(
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #191d24; --soft: #5d6675;
-  --rule: #e3e6eb; --accent: #2563c9; --alert: #b4530a; }
+  --rule: #e3e6eb; --accent: #2563c9; --alert: #b4530a; --good: #14805f; --bad: #c2362b; }
 @media (prefers-color-scheme: dark) { :root { --page: #12151a; --card: #1b1f27; --ink: #e8ebf0;
-  --soft: #9aa4b4; --rule: #2d3440; --accent: #6ea3f5; --alert: #f0a35e; } }
+  --soft: #9aa4b4; --rule: #2d3440; --accent: #6ea3f5; --alert: #f0a35e; --good: #4cc9a0; --bad: #f47c70; } }
 * { box-sizing: border-box; }
 body { margin: 0 auto; max-width: 1200px; padding: 40px 24px 64px; background: var(--page);
   color: var(--ink); font: 15px/1.5 Inter, system-ui, sans-serif; overflow-wrap: anywhere; }
@@ -69,7 +69,15 @@ main > p { margin: 0; max-width: 80ch; color: var(--soft); }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(170px, 1fr)); gap: 16px; }
 .tiles b { display: block; font-size: 26px; font-weight: 650; letter-spacing: -.02em; }
 .tiles span { color: var(--soft); font-size: 13px; }
-.notes { margin: 0; padding-left: 18px; max-height: 20em; overflow: auto; font-size: 13.5px; }
+.answer { border-left: 5px solid var(--accent); }
+.answer.good { border-left-color: var(--good); } .answer.bad { border-left-color: var(--bad); }
+.answer b { font-size: 21px; font-weight: 650; letter-spacing: -.01em; }
+.answer p { margin: 6px 0 0; color: var(--soft); }
+pre { margin: 0; padding: 12px 14px; border-radius: 6px; background: var(--page); overflow: auto;
+  font: 13.5px/1.6 ui-monospace, monospace; user-select: all; }
+details.card { padding: 10px 20px; }
+summary { cursor: pointer; color: var(--soft); font-size: 14px; font-weight: 600; }
+.notes { margin: 8px 0 0; padding-left: 18px; max-height: 20em; overflow: auto; font-size: 13.5px; }
 .notes li::marker { color: var(--alert); }
 .scroll { max-height: 34em; overflow: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13.5px; font-variant-numeric: tabular-nums; }
@@ -92,6 +100,7 @@ svg text { fill: var(--soft); font-size: 11px; }
 .predicted { opacity: .55; }
 .inside text { fill: #fff; font-weight: 600; pointer-events: none; }
 .dark text { fill: #191d24; pointer-events: none; }
+.weak text { fill: var(--bad); font-weight: 700; }
 .empty { fill: var(--rule); opacity: .5; }
 .legend { display: flex; flex-wrap: wrap; gap: 2px 14px; margin-top: 6px; color: var(--soft); font-size: 12.5px; }
 .legend svg { display: inline; width: 22px; height: 10px; margin-right: 5px; }

@@ -2,6 +2,7 @@
 #include "report/report.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/files.hpp"
 #include "report/markup.hpp"
@@ -38,6 +39,26 @@ void Report::paragraph(std::string_view text) {
   body_ += fmt::format("<p>{}</p>\n", escaped(text));
 }
 
+void Report::answer(std::string_view headline, const std::vector<std::string>& details, Tone tone) {
+  constexpr std::size_t kMostOpenLines = 8;
+  constexpr std::array kTones{"", " good", " bad"};
+  const std::span open = std::span(details).first(std::min(details.size(), kMostOpenLines));
+  std::string title(headline);
+  if (!title.empty())
+    title[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(title[0])));
+  body_ += fmt::format("<section class=\"card wide answer{}\"><b>{}</b>",
+                       kTones[static_cast<std::size_t>(tone)], escaped(title));
+  for (const std::string& line : open) body_ += fmt::format("<p>{}</p>", escaped(line));
+  body_ += "</section>\n";
+  notes("More", {details.begin() + std::ssize(open), details.end()});
+}
+
+void Report::code(std::string_view title, const std::vector<std::string>& lines) {
+  body_ +=
+      card(title, fmt::format("<pre>{}</pre>", escaped(fmt::format("{}", fmt::join(lines, "\n")))),
+           true);
+}
+
 void Report::notes(std::string_view title, const std::vector<std::string>& lines) {
   if (lines.empty()) return;
   std::string items;
@@ -47,7 +68,10 @@ void Report::notes(std::string_view title, const std::vector<std::string>& lines
   if (lines.size() > kMostReportLines) {
     items += fmt::format("<li>and {} more</li>", lines.size() - kMostReportLines);
   }
-  body_ += card(title, fmt::format("<ul class=\"notes\">{}</ul>", items), true);
+  body_ += fmt::format(
+      "<details class=\"card wide\"><summary>{} ({})</summary><ul "
+      "class=\"notes\">{}</ul></details>\n",
+      escaped(title), lines.size(), items);
 }
 
 void Report::table(const std::vector<std::string>& headings,

@@ -26,6 +26,7 @@ struct WinnerBand {
   Bytes to;
   std::string choice;  ///< as choice_name() spells it, so that it has its curve's colour
   bool predicted = false;
+  int channels = 0;  ///< 0 if they are left open
 };
 
 struct WinnerStrip {
@@ -51,6 +52,12 @@ class Report {
  public:
   Report(std::string title, std::string subtitle);
 
+  /// What the page comes to, in large type, and its reasons. It belongs at the top.
+  enum class Tone : std::uint8_t { plain, good, bad };
+  void answer(std::string_view headline, const std::vector<std::string>& details, Tone tone);
+  /// Lines to copy, which one click selects.
+  void code(std::string_view title, const std::vector<std::string>& lines);
+
   /// Headline figures, as tiles.
   struct Figure {
     std::string label;
@@ -59,7 +66,7 @@ class Report {
   void figures(const std::vector<Figure>& figures);
   void heading(std::string_view text);
   void paragraph(std::string_view text);
-  /// Warnings and findings, set apart. Adds nothing if there are none.
+  /// Warnings and details, folded away under their title and count. Adds nothing if there are none.
   void notes(std::string_view title, const std::vector<std::string>& lines);
   void table(const std::vector<std::string>& headings,
              const std::vector<std::vector<std::string>>& rows);

@@ -1,13 +1,11 @@
 find_package(nlohmann_json REQUIRED)
 find_package(tomlplusplus REQUIRED)
-find_path(FCCP_INCLUDE_DIR libfccp/csv.h REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tuner/(calibrate|plugin|tune)/[^/]*$")
 lockstep_library(tuner SOURCES ${sources}
   PUBLIC lockstep_model
   PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus Threads::Threads)
-target_include_directories(lockstep_tuner SYSTEM PRIVATE ${FCCP_INCLUDE_DIR})
 target_compile_definitions(lockstep_tuner PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/datasets/tables/*.toml)
 lockstep_embed(lockstep_tuner table_files ${tables})

@@ -3,6 +3,7 @@
 #include "base/plural.hpp"
 #include "base/progress.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/simulating/sim_options.hpp"
 #include "model/workload/load.hpp"
@@ -77,6 +78,8 @@ void save_replay_report(const ReplayFlags& flags, const std::string& job, const 
 }
 
 void run_replay(const ReplayFlags& flags) {
+  check_outputs({flags.report, flags.trace},
+                {flags.workload, flags.shape.machine, flags.choice.table});
   const tuner::Job whole{flags.topology(flags.shape), settings_for(flags.choice), flags.choice};
   const Topology& topology = whole.topology();
   const Workload workload =

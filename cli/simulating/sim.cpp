@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <utility>
 
 #include "base/progress.hpp"
 #include "cli/command.hpp"
+#include "cli/data_options.hpp"
 #include "cli/put_options.hpp"
 #include "cli/simulating/sim_rows.hpp"
 #include "sweep/farm.hpp"
@@ -20,6 +22,7 @@ struct SimFlags : SimOptions {
   std::vector<std::string> machines;
   std::vector<int> node_counts{1};
   std::vector<std::string> measured;
+  std::vector<std::string> names;
   int jobs = 1;
   bool uneven = false;
 };
@@ -42,7 +45,30 @@ std::deque<tuner::Job> jobs_of(const SimFlags& flags, const tuner::Settings& set
   return jobs;
 }
 
+/// What a file lacks is taken from the job that it is printed beside.
+std::optional<tuner::Dataset> measured_rows(const SimFlags& flags,
+                                            const std::deque<tuner::Job>& jobs) {
+  if (flags.measured.empty()) return std::nullopt;
+  const Topology& first = jobs.front().topology();
+  const auto all = [&](const auto& holds) {
+    return std::ranges::all_of(jobs, holds, &tuner::Job::topology);
+  };
+  tuner::Corrections corrections;
+  if (all([&](const Topology& job) {
+        return job.ranks() == first.ranks() && job.nodes() == first.nodes();
+      })) {
+    corrections.expected = {flags.collective, first.nodes(), first.ranks()};
+  } else if (const int each = first.ranks() / first.nodes();
+             all([&](const Topology& job) { return job.ranks() == job.nodes() * each; })) {
+    corrections.ranks_per_node = each;
+  }
+  return load_data(flags.measured, corrections, flags.names);
+}
+
 void run_sim(const SimFlags& flags) {
+  std::vector<std::string> inputs = flags.machines;
+  inputs.push_back(flags.choice.table);
+  check_outputs({flags.report, flags.trace}, inputs);
   check_put_flags(flags.collective, flags.choice, flags.uneven);
   const tuner::Settings settings = settings_for(flags.choice);
   const std::vector<Bytes> sizes = flags.sweep.sizes();
@@ -53,7 +79,7 @@ void run_sim(const SimFlags& flags) {
     throw BadInput("--trace takes one shape and one size: give --bytes");
 
   std::optional<SimPrinter> printer;
-  if (sweep::Farm::leads()) printer.emplace(flags, flags.collective, flags.measured);
+  if (sweep::Farm::leads()) printer.emplace(flags, flags.collective, measured_rows(flags, jobs));
   Progress progress;
   const auto show = [&](std::size_t row, std::string_view stage, double fraction) {
     progress.show(fmt::format("row {} of {}: {}", row + 1, rows, stage), fraction);
@@ -118,6 +144,7 @@ Action declare_sim(CLI::App& app) {
   app.add_option("--measured", flags->measured, "A dataset or log to print beside the predictions")
       ->allow_extra_args(false)
       ->type_name("DATA");
+  add_names_option(app, flags->names);
   return [flags] {
     run_interruptibly([&] { run_sim(*flags); });
     return Exit::fine;

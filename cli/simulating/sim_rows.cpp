@@ -5,7 +5,6 @@
 
 #include "base/plural.hpp"
 #include "model/machine/range_text.hpp"
-#include "tuner/data/import.hpp"
 #include "tuner/data/statistics.hpp"
 
 namespace lockstep::cli {
@@ -31,20 +30,13 @@ std::vector<Column> sim_columns(bool with_measured, bool with_waves) {
   return columns;
 }
 
-std::optional<tuner::Dataset> load_measured(std::span<const std::string> paths) {
-  if (paths.empty()) return std::nullopt;
-  tuner::Dataset dataset = tuner::load_dataset(paths);
-  warn(dataset.notes);
-  return dataset;
-}
-
 }  // namespace
 
 SimPrinter::SimPrinter(const SimOptions& options, Collective collective,
-                       std::span<const std::string> measured)
+                       std::optional<tuner::Dataset> measured)
     : options_(options),
       collective_(collective),
-      measured_(load_measured(measured)),
+      measured_(std::move(measured)),
       printer_(options.format,
                sim_columns(measured_.has_value(), collective == Collective::putsignal)) {}
 

@@ -1,8 +1,6 @@
 // What `lockstep sim` prints and reports.
 #pragma once
 
-#include <span>
-
 #include "cli/dataset_output.hpp"
 #include "cli/simulating/sim_options.hpp"
 #include "sweep/simulated_call.hpp"
@@ -11,9 +9,9 @@ namespace lockstep::cli {
 
 class SimPrinter {
  public:
-  /// `measured` names the files to print beside the predictions; there may be none.
+  /// `measured` has the rows to print beside the predictions.
   SimPrinter(const SimOptions& options, Collective collective,
-             std::span<const std::string> measured);
+             std::optional<tuner::Dataset> measured);
 
   /// `ends_shape` says that no more sizes follow on this topology.
   void print(const Topology& topology, const sweep::SimulatedCall& row, bool ends_shape);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/net/page_budget.hpp"
+#include "base/hash.hpp"
 #include "model/fifo.hpp"
 
 namespace lockstep::runtime {
@@ -18,7 +19,14 @@ std::uint64_t NicDemand::entries(Bytes page) const {
 }
 
 void StagingEstimate::add(const Plan& plan) {
-  for (const auto& [fifo, sends, thread_block, port] : fifo_uses(plan)) {
+  const std::vector<FifoUse> uses = fifo_uses(plan);
+  // An all-to-all has a FIFO for each peer, and the same ones at most sizes.
+  std::uint64_t all = hash_of(plan.rank);
+  for (const FifoUse& use : uses) {
+    all = hash_of(all, use.fifo.sender, use.fifo.receiver, use.fifo.channel, use.fifo.protocol);
+  }
+  if (!seen_.insert(all).second) return;
+  for (const auto& [fifo, sends, thread_block, port] : uses) {
     if (topology_.same_node(fifo.sender, fifo.receiver) || !placed_.insert(fifo).second) continue;
     const Crossing via = cluster_.crossing(topology_.place(fifo.sender).gpu,
                                            topology_.place(fifo.receiver).gpu, fifo.channel);

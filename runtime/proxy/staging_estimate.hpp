@@ -41,6 +41,7 @@ class StagingEstimate {
   const Topology& topology_;
   Cluster cluster_;
   std::set<FifoId> placed_;
+  std::set<std::uint64_t> seen_;                  ///< hashes of the plans' lists of FIFOs
   std::map<std::pair<int, Rank>, Share> shares_;  ///< by NIC and rank
 };
 

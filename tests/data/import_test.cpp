@@ -67,15 +67,57 @@ TEST(ImportLog, ReadsSeveralRunsAndNotesTheOneThatFailed) {
   EXPECT_THAT(dataset.notes, Contains(HasSubstr("f:18: the run failed")));
 }
 
-TEST(ImportLog, LauncherPrefixesAndLineEndsChangeNothing) {
-  const std::string clean = sample_text("several-runs.log");
-  for (const std::string_view prefix : {" 0: ", "[1,0]<stdout>:", "[default0]:", "[0] ",
-                                        "node7: ", "2026-01-05T10:00:00.123Z ", "\x1b[32m"}) {
-    std::string text;
-    Lines lines(clean);
-    while (const auto line = lines.next()) text += fmt::format("{}{}\r\n", prefix, *line);
-    EXPECT_EQ(imported(text), imported(clean)) << prefix;
+TEST(ImportLog, AnyPrefixAndLineEndChangesNothing) {
+  for (const char* sample :
+       {"several-runs.log", "debug.log", "old-layouts.log", "transferbench.txt", "nicp2p.txt"}) {
+    const std::string clean = sample_text(sample);
+    for (const std::string_view prefix :
+         {" 0: ", "0:", "[1,0]<stdout>:", "[default0]:", "[0] ", "node7: ", "\x1b[32m", "> ",
+          "{}\t", "2026-01-05T10:00:{}.123Z ", "(head, rank=0, pid=3100) ", "worker-1  | ",
+          "run.log:{}:", "Jan  5 10:00:{} node7 job[12]: ", "#12 0.{} ",
+          "build\tRun the tests\t10:{}Z ", "{{0}} "}) {
+      std::string text;
+      for (Lines lines(clean); const auto line = lines.next();) {
+        text += fmt::format(fmt::runtime(prefix), lines.number()) + std::string(*line) + "\r\n";
+      }
+      EXPECT_EQ(imported(text), imported(clean)) << sample << " after " << prefix;
+    }
   }
+}
+
+TEST(ImportLog, CommentsMayHaveLostTheirMark) {
+  std::string text;
+  const std::string clean = sample_text("several-runs.log");
+  for (Lines lines(clean); const auto line = lines.next();) {
+    text += fmt::format("{}\n", line->substr(line->starts_with('#') ? 1 : 0));
+  }
+  EXPECT_EQ(imported(text), imported(clean));
+}
+
+TEST(ImportLog, TheRowsOfASplitRunAreThoseOfOneCommunicator) {
+  const auto run = [](int (*group)(int), std::string_view busbw) {
+    std::string log = "# Collective test starting: all_reduce_perf\n";
+    for (int rank = 0; rank < 8; ++rank) {
+      log += fmt::format("#  Rank {} Group {} Pid 9 on host{} device 0 [0x1] H100\n", rank,
+                         group(rank), rank / 4);
+    }
+    return parse_dataset(log + fmt::format("1000000 250000 float sum -1 100.0 10.00 {} 0\n", busbw),
+                         "f");
+  };
+  const Dataset across = run([](int rank) { return rank % 4; }, "10.00");
+  EXPECT_THAT(row_summaries(across), ElementsAre("allreduce 2/2 1000000 100 default out"));
+  EXPECT_THAT(across.notes, ElementsAre(HasSubstr("4 communicators ran side by side")));
+  EXPECT_THAT(row_summaries(run([](int rank) { return rank / 4; }, "15.00")),
+              ElementsAre("allreduce 4/1 1000000 100 default out"));
+}
+
+TEST(ImportLog, AGarbledResultIsSkippedAndNoted) {
+  const Dataset dataset =
+      parse_dataset(sample_text("debug.log") +
+                        "4194304 1048576 float sum -1 400.0 10.49 15.73 0 4warning: fan 2 failed\n",
+                    "f");
+  EXPECT_EQ(row_summaries(dataset).back(), "allreduce 4/1 4194304 400 default out");
+  EXPECT_THAT(dataset.notes, Contains(HasSubstr("garbled result for 4194304 bytes")));
 }
 
 TEST(ImportLog, JoinsRowsThatDebugLinesSplitAndTakesTheirChoice) {
@@ -204,6 +246,22 @@ TEST(ImportTransferBench, BlanksAtTheEndsOfLinesChangeNothing) {
   for (const char c : sample_text("transferbench.txt"))
     padded += c == '\n' ? "  \n" : std::string(1, c);
   EXPECT_EQ(imported(padded), imported(sample_text("transferbench.txt")));
+}
+
+TEST(ImportTransferBench, TakesTheMeansAndNotTheIterations) {
+  EXPECT_THAT(imported(R"(Bytes Per Direction 1024
+Bidirectional copy peak bandwidth GB/s
+ SRC\DST  GPU 00  GPU 01  GPU 02
+GPU 00  ->   N/A   46.00     inf
+GPU 00 min   N/A   45.00     inf
+GPU 00 max   N/A   47.00     inf
+GPU 00  sd   N/A    0.50    -nan
+Test 1:
+ Transfer 00 | 48.000 GB/s | 0.001 ms | 65536 bytes | G0 -> GPU00:004 -> G1
+  Iter 002   | 49.000 GB/s | 0.001 ms | CUs: 00:01 XCCs: 00
+  StandardDev | 1.000 GB/s | 0.000 ms |
+)"),
+              ElementsAre("gpu0>gpu1 gpu both_ways 0 1024 46", "gpu0>gpu1 gpu alone 4 65536 48"));
 }
 
 TEST(ImportTransferBench, ReadsTheMatrixOfAllNics) {

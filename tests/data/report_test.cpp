@@ -18,6 +18,8 @@ TEST(Report, TextStaysTextInEveryPart) {
   rows[0].foreign_algorithm = text;
   report::Report report(text, text);
   report.figures({{text, text}});
+  report.answer(text, {text}, report::Report::Tone::bad);
+  report.code(text, {text});
   report.heading(text);
   report.paragraph(text);
   report.notes(text, {text});
@@ -53,6 +55,20 @@ TEST(Report, ALargeHeatMapKeepsItsWorstCell) {
   report.heat_map("", map);
   EXPECT_THAT(report.html(), HasSubstr("11.5 GB/s"));
   EXPECT_LT(report.html().size(), 2'000'000);
+}
+
+TEST(Report, ABinnedHeatMapNamesTheWeakDeviceItself) {
+  constexpr std::size_t kSide = 256;
+  report::HeatMap map{.unit = "GB/s"};
+  for (std::size_t i = 0; i < kSide; ++i) map.rows.push_back(fmt::format("nic{}", i));
+  map.columns = map.rows;
+  for (std::size_t i = 0; i < kSide * kSide; ++i)
+    map.cells.emplace_back(i / kSide == 141 ? 12 : 48);
+  report::Report report("", "");
+  report.heat_map("", map);
+  EXPECT_THAT(report.html(), HasSubstr("nic141 to nic0: 12 GB/s"));
+  EXPECT_THAT(report.html(), testing::ContainsRegex("class=\"weak\"><text[^>]*>nic141<"));
+  EXPECT_THAT(report.html(), Not(HasSubstr("nic140 to")));
 }
 
 TEST(Report, AxesEndOnRoundValues) {

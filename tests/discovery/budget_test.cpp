@@ -26,6 +26,16 @@ TEST(Budget, TheJobThatOverflowsOnSmallPagesFitsOnHugeOnes) {
   EXPECT_EQ(run_lockstep(job).status, 0);
 }
 
+TEST(Budget, ALargeJobSelectsAtFewerSizesAndComesToTheSameCount) {
+  // Any table of the user's makes it select at each size. This one never applies.
+  const Scratch scratch;
+  const std::string table = scratch.write("t.csv", "reduce,0,1,ring,ll,-1,1,2\n");
+  const std::string job = "budget allreduce --machine mi355x --nodes 65 -f 4 --format csv";
+  const Outcome quick = run_lockstep(job);
+  EXPECT_THAT(quick.out, HasSubstr("fits"));
+  EXPECT_EQ(quick.out, run_lockstep(job + " --table " + table).out);
+}
+
 TEST(Budget, RefusesWhatItCannotJudge) {
   for (const char* arguments :
        {"--machine mi355x", "--pool-bytes 1M --page 64K", "--pools 2", "--pool-bytes 1M --nodes 4",

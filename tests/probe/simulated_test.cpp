@@ -226,5 +226,89 @@ TEST(ProbeCommand, ExitStatus) {
   }
 }
 
+TEST(ProbeVerdict, AMissedFloorIsNeverCalledHealthy) {
+  Machine machine = test::mesh_machine(4);
+  machine.floors = {.nic = machine.nics[0].rate * 0.9};
+  const Results weak =
+      simulated(Preset::healthcheck, {machine, 4, 4}, {{"slow-nic:2:1:0.88"}, 0.01});
+  EXPECT_TRUE(weak.failed());
+  EXPECT_EQ(culprits(weak), "node 2 NIC 1 (nic1)");
+
+  int failures = 0;
+  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+    const Results noisy = simulated(Preset::healthcheck, {machine, 4, 4}, {{}, 0.04, seed});
+    failures += noisy.failed() ? 1 : 0;
+    if (!noisy.failed()) continue;
+    EXPECT_NE(noisy.headline(), "healthy");
+    EXPECT_THAT(noisy.verdict(), testing::Each(Not(HasSubstr("healthy"))));
+  }
+  EXPECT_GT(failures, 0);
+}
+
+TEST(ProbeVerdict, SaysWhenTheFabricIsTheLimit) {
+  const test::Scratch scratch;
+  const std::string tree = scratch.write("tree.toml",
+                                         "version = 1\npreset = 'mi300x'\n[fabric]\nkind = "
+                                         "'fat-tree'\nnodes_per_leaf = 1\noversubscription = 8\n");
+  const std::string command = "probe nicp2p --backend sim --nodes 2 --machine " + tree;
+  EXPECT_THAT(test::run_lockstep(command + " --parallel").out,
+              AllOf(HasSubstr("to as little as 6.25 GB/s"), HasSubstr("oversubscribed 8 to 1"),
+                    Not(HasSubstr("healthy"))));
+  EXPECT_THAT(test::run_lockstep(command).out, testing::StartsWith("# verdict: healthy\n"));
+}
+
+TEST(ProbeVerdict, BlamesAFabricThatTheMachineFileDoesNotKnow) {
+  const auto between_leaves = [](Reading& reading) {
+    if (reading.transfer.from().node / 2 != reading.transfer.to().node / 2)
+      reading.outcome.time *= 4;
+  };
+  EXPECT_EQ(culprits(simulated(Preset::nicp2p, meshes(8, 2), {.noise = 0.02}, between_leaves)),
+            "the fabric between the nodes");
+}
+
+TEST(ProbeCommand, ALongTableIsSummarisedOnATerminal) {
+  const std::string command = fmt::format(
+      "{} probe nicp2p --parallel --backend sim --machine mi300x --nodes 9 --fault "
+      "slow-nic:7:5:0.5",
+      test::lockstep_program().string());
+  const auto on_terminal = [&](const char* flag) {
+    return test::run_shell(
+               fmt::format("script -qec '{} {} 2>/dev/null' /dev/null </dev/null", command, flag))
+        .out;
+  };
+  const std::string summary = on_terminal("");
+  EXPECT_THAT(summary, testing::StartsWith("# verdict: 1 culprit, node 7 NIC 5 (nic5)"));
+  EXPECT_LT(std::ranges::count(summary, '\n'), 30);
+  EXPECT_GT(std::ranges::count(on_terminal("--all"), '\n'), 72 * 72);
+  EXPECT_GT(std::ranges::count(test::run_shell(command).out, '\n'), 72 * 72);
+}
+
+TEST(ProbeCommand, NoSubExecutorsAsksForTheBestCount) {
+  const std::vector<test::ProbeRow> rows =
+      test::probe_rows(probe_mi300x("cmdline 64M '2 0 (G2 G2 G5) (G0 D0.* G1)' --format csv").out);
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_NEAR(std::stod(rows[0].at("gb_per_s")), 48, 0.5);
+  EXPECT_EQ(rows[0].at("lanes"), "2");  // of 26 GB/s each
+}
+
+TEST(Survey, NegativeIterationsAreSeconds) {
+  struct Counting : Backend {
+    Site nodes = site_of(meshes(1));
+    int iterations = 0;
+    const Site& site() const override { return nodes; }
+    tuner::Origin origin() const override { return tuner::Origin::measured; }
+    bool leads() const override { return true; }
+    std::vector<Outcome> run(const Round& round, Repetitions repetitions) override {
+      iterations = repetitions.iterations;
+      return {round.size(), {Time{1000}}};
+    }
+  } backend;
+  const Options options = options_for(
+      Preset::a2a, [](std::string_view name) { return name == "NUM_ITERATIONS" ? "-2" : nullptr; });
+  survey(backend, sections_of(Preset::a2a, backend.nodes, options, 1_MiB), options.repetitions,
+         0.15);
+  EXPECT_EQ(backend.iterations, 2000);
+}
+
 }  // namespace
 }  // namespace lockstep::probe

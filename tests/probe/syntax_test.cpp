@@ -61,7 +61,9 @@ TEST(TransferSyntax, ReadsEachForm) {
 TEST(TransferSyntax, ErrorsNameTheLineAndTheCause) {
   const std::pair<const char*, const char*> cases[] = {
       {"2 4 (G0 G0 G1)", "2 times (source executor destination)"},
-      {"1 0 (G0 G0 G1)", "sub-executors is '0'"},
+      {"1 -1 (G0 G0 G1)", "sub-executors is '-1'"},
+      {"1 0 (C0 C0 C0)", "only a G executor"},
+      {"1 1 (G0 D0.2 G1)", "cannot choose"},
       {"1 4 (G0 G0 G4)", "there is no GPU 4"},
       {"1 4 (R2G0 G0 G1)", "there is no node 2"},
       {"1 4 (G0 G0 R1G1)", "only a NIC reaches"},

@@ -2,6 +2,7 @@
 
 #include "tests/select/selection.hpp"
 #include "tests/support/program.hpp"
+#include "tuner/tune/arm_prices.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -25,6 +26,38 @@ TEST(CompareTables, NamesTheSizesBetweenTwoCrossovers) {
   EXPECT_EQ(changes[0].to, 64_MiB);
   EXPECT_EQ(changes[0].before, "ring/simple");
   EXPECT_EQ(changes[0].after, "ring/ll");
+}
+
+TEST(CompareTables, InterpolatedPricesStayCloseToPredictedOnes) {
+  const Machine machine = preset("mi355x");
+  ArmPrices exact(machine, Reader::stock, false);
+  ArmPrices quick(machine, Reader::stock, true);
+  for (const char* algorithm : {"ring", "tree"}) {
+    const Arm arm{{parse_algorithms(algorithm), parse_protocols("ll128")}};
+    for (const Bytes size : {3_KiB, 700_KiB, 300_MiB}) {
+      const JobShape job{Collective::allreduce, 12, 96};
+      EXPECT_NEAR(quick.time(job, false, arm, size) / exact.time(job, false, arm, size), 1, 0.1)
+          << algorithm << ' ' << size.count;
+    }
+  }
+}
+
+TEST(CompareTables, AThousandChangesArePricedFromAGrid) {
+  const auto table = [](const char* protocol) {
+    std::string text;
+    for (std::uint64_t i = 1; i <= 1000; ++i) {
+      text +=
+          fmt::format("allreduce,{},{},ring,{},-1,1,8\n", i << 24U, (i << 24U) + 1000, protocol);
+    }
+    return parse_table_csv(text, "t");
+  };
+  const Machine machine = preset("mi355x");
+  double shown = 0;
+  const TableComparison result = compare_tables(table("simple"), table("ll"), &machine, 0.05,
+                                                [&](double fraction) { shown = fraction; });
+  EXPECT_TRUE(result.interpolated);
+  EXPECT_EQ(std::ranges::count(result.changes, Change::Kind::slower, &Change::kind), 1000);
+  EXPECT_GT(shown, 0);
 }
 
 TEST(CompareTables, FindsAnyOneChangeToAShippedTable) {

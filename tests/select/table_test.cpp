@@ -58,6 +58,23 @@ TEST(Table, TheTunerCsvIsReadAsPeopleSaveIt) {
   EXPECT_FALSE(open.rules.at(0).bands.at(0).ceiling.bytes);
 }
 
+TEST(Table, TheTunerCsvMayHaveExponentsAndItsColumnsInAnotherOrder) {
+  const std::string clean =
+      table_csv(parse_table_csv("allreduce,1000000,1048576,tree,ll,-1,2,16", "t"));
+  for (const char* saved :
+       {"allreduce,1e6,1.048576E+06,tree,ll,-1.0E+00,2,1.6E+01",
+        "allreduce;1,00E+06;1,048576E+06;tree;ll;-1;2;16",
+        "nRanks,nNodes,notes,protocol,algorithm,max_bytes,min_bytes,collective_type\n"
+        "16,2,\"a, b\",ll,tree,\"1,048,576\",1000000,allreduce",
+        "# collective_type;min_bytes;max_bytes;algorithm;protocol;channels;nRanks;nNodes\n"
+        "allreduce;1.000.000;1.048.576;tree;ll;-1;16;2"}) {
+    const Table table = parse_table_csv(saved, "t");
+    EXPECT_EQ(table_csv(table), clean) << saved;
+    EXPECT_THAT(flaws(table), ElementsAre(HasSubstr("RCCL's own plugin"))) << saved;
+    EXPECT_TRUE(resembles_table_csv(saved)) << saved;
+  }
+}
+
 TEST(Table, AMistakeInCsvGivesItsLine) {
   const auto refusal = [](const std::string& line) {
     return refusal_of([&] { parse_table_csv("#\n" + line, "t"); });
@@ -70,8 +87,8 @@ TEST(Table, AMistakeInCsvGivesItsLine) {
   EXPECT_THAT(refusal("allreduce,0,9,ring,ll,-1,-1,-1,-1,2"), StartsWith("t:2: regBuff"));
   EXPECT_THAT(refusal("<b>all&amp;reduce,0,9,ring,ll,-1,-1,-1"),
               StartsWith("t:2: unknown collective"));
-  EXPECT_THAT(refusal("collective,minBytes,maxBytes,algorithm,protocol,channels,nRanks,nNodes"),
-              StartsWith("t:2: nRanks is column 7"));
+  EXPECT_THAT(refusal("collective,minBytes,maxBytes,algorithm,protocol,channels,nRanks,nNods"),
+              StartsWith("t:2: there is no column nNodes"));
   EXPECT_THAT(refusal("allreduce,#N/A,9,ring,ll,-1,-1,-1"), StartsWith("t:2: min_bytes is '#N/A'"));
   EXPECT_THAT(refusal("not a table"), HasSubstr("no rules"));
   std::string many;

@@ -246,6 +246,30 @@ TEST(TuneCommand, FlagsBadRowsByLineAndWritesBothFormats) {
               AllOf(HasSubstr("&lt;b&gt;.csv:4"), Not(HasSubstr("<b>.csv"))));
 }
 
+TEST(TuneCommand, ThePageStartsWithTheGainAndTheLinesForAJobScript) {
+  const test::Scratch scratch;
+  const std::string data =
+      scratch.write("d.csv",
+                    "collective,bytes,time_us,ranks,nodes,algo,proto,channels\n"
+                    "allreduce,4096,10,8,1,ring,ll,12\nallreduce,4096,20,8,1,ring,ll,4\n"
+                    "allreduce,8192,10,8,1,ring,ll,12\nallreduce,8192,20,8,1,ring,ll,4\n"
+                    "allreduce,4096,15,8,1\nallreduce,8192,15,8,1\n");
+  const std::string table = scratch.path("it's $HOME.csv");
+  setenv("TABLE", table.c_str(), 1);
+  ASSERT_EQ(test::run_lockstep(
+                fmt::format("tune {} -o \"$TABLE\" --report {}", data, scratch.path("r.html")))
+                .status,
+            0);
+  const std::string page = read_file(scratch.path("r.html"), 1_MiB);
+  EXPECT_LT(page.find("gains 50.0%"), page.find("NCCL_TUNER_CONFIG_FILE="));
+  EXPECT_LT(page.find("NCCL_TUNER_CONFIG_FILE="), page.find("<svg"));
+  EXPECT_THAT(page, AllOf(HasSubstr("ring/ll, 12 channels: "), HasSubstr("<details")));
+  EXPECT_EQ(
+      test::run_shell(job_script_lines(table, "p.so").at(1) + "; printenv NCCL_TUNER_CONFIG_FILE")
+          .out,
+      table + "\n");
+}
+
 TEST(TuneCommand, RefusesBadInputAndKeepsTheData) {
   const test::Scratch scratch;
   const std::string text = dataset_csv(ring_and_tree(0.8));

@@ -37,6 +37,17 @@ TEST(SimCommand, PredictsAMeasuredMi300xWithinTenPercent) {
               AllOf(testing::SizeIs(8), Each(testing::DoubleNear(0, 10)), Each(testing::Ne(-1))));
 }
 
+TEST(SimCommand, AMeasuredLogThatLacksItsNodesHasThoseOfTheJob) {
+  for (const char* nodes : {"2", "2,3"}) {
+    EXPECT_THAT(
+        column_from(
+            fmt::format("sim allreduce --machine mi300x --nodes {} --bytes 4K --measured {}", nodes,
+                        in_repository("tests/data/samples/rccl-tests.csv")),
+            "measured_us"),
+        testing::Contains(70.5));
+  }
+}
+
 TEST(SimCommand, SmallMessagesAreBoundByLatency) {
   const std::string job = "sim allreduce --machine mi300x --ranks-per-node 4 --dtype half --bytes ";
   const double least = column_from(job + "2", "time_us").at(0);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/plural.hpp"
+
 namespace lockstep::tuner {
 namespace {
 
@@ -128,10 +130,15 @@ LoggedJob job_of(const LogRun& run, const RowClues& evidence, RowCollector& coll
   int ranks = given.ranks.value_or(run.ranks > 0 ? run.ranks : listed);
 
   const std::optional<Collective> named = given.collective ? given.collective : run.collective;
-  const std::optional<Collective> collective = named ? named : evidence.collective(ranks);
+  std::optional<Collective> collective = named ? named : evidence.collective(ranks);
   if (!named && collective) {
     collector.note(
         line, fmt::format("the log names no collective; its columns fit only {}", *collective));
+  }
+  if (!collective && given.expected) {
+    collective = given.expected->collective;
+    collector.note(line,
+                   fmt::format("the log names no collective: it is taken for {}", *collective));
   }
   const bool refuted = collective && ranks > 1 && !evidence.allows(*collective, ranks);
   const int implied = collective && (refuted || ranks == 0) ? evidence.ranks(*collective) : 0;
@@ -150,6 +157,16 @@ LoggedJob job_of(const LogRun& run, const RowClues& evidence, RowCollector& coll
           ranks > 0 ? std::to_string(ranks) : "", nodes > 0 ? std::to_string(nodes) : ""};
 }
 
+/// Other output that lands in a row shifts its columns.
+bool is_garbled(const Record& record) {
+  return std::ranges::any_of(
+      std::array{Field::time, Field::algbw, Field::busbw, Field::wrong}, [&](Field field) {
+        const std::string_view text = record[field];
+        return text.empty() ? field == Field::time
+                            : !number_in<double>(text.substr(0, text.find('*')));
+      });
+}
+
 void fill_choice(Record& record, const LoggedChoice& choice) {
   if (!record.has(Field::algorithm)) record.set(Field::algorithm, choice.algorithm);
   if (!record.has(Field::protocol)) record.set(Field::protocol, choice.protocol);
@@ -162,6 +179,30 @@ std::size_t LogLayout::width() const {
   constexpr std::size_t kUsualWidth = 13;
   if (fields.empty()) return kUsualWidth;
   return fields.rend() - std::find(fields.rbegin(), fields.rend(), Field::wrong);
+}
+
+void keep_first_communicator(LogRun& run, int line, RowCollector& collector) {
+  std::map<std::string, int> sizes;
+  for (const auto& [rank, group] : run.groups) ++sizes[group];
+  sizes.erase("");
+  if (sizes.size() < 2) return;
+  const std::string first = run.groups.begin()->second;
+  std::map<int, std::string> members;
+  // A list with gaps may hide members, so then it proves nothing.
+  const bool whole = run.hosts.rbegin()->first + 1 == std::ssize(run.hosts);
+  for (const auto& [rank, host] : run.hosts) {
+    if (whole && run.groups[rank] == first) members.emplace(members.size(), host);
+  }
+  const bool even = std::ranges::all_of(
+      sizes, [&](const auto& group) { return group.second == std::ssize(members); });
+  collector.note(line, fmt::format("{} communicators ran side by side, and may have shared links: "
+                                   "the rows are those of {}",
+                                   sizes.size(),
+                                   !whole ? "one"
+                                   : even ? "one of " + counted(members.size(), "rank")
+                                          : "the first, though their sizes differ"));
+  run.hosts = std::move(members);
+  run.nodes = 0;
 }
 
 void deliver(const LogRun& run, const LogLayout& layout, RowCollector& collector) {
@@ -180,6 +221,11 @@ void deliver(const LogRun& run, const LogLayout& layout, RowCollector& collector
                      fmt::format("the row for {} bytes is cut short", tokens_of(row.text)[0]));
     }
     for (Record& record : records) {
+      if (is_garbled(record)) {
+        collector.note(row.line,
+                       fmt::format("skipped a garbled result for {} bytes", record[Field::bytes]));
+        continue;
+      }
       record.set(Field::collective, job.collective);
       record.set(Field::ranks, job.ranks);
       record.set(Field::nodes, job.nodes);

@@ -29,15 +29,20 @@ struct LogRun {
 
   int first_line = 0;
   std::optional<Collective> collective;
-  std::map<int, std::string> hosts;  ///< by rank, from the device list
-  int ranks = 0;                     ///< from a label
-  int nodes = 0;                     ///< likewise
+  std::map<int, std::string> hosts;   ///< by rank, from the device list
+  std::map<int, std::string> groups;  ///< likewise: the communicator that each rank is in
+  int ranks = 0;                      ///< from a label
+  int nodes = 0;                      ///< likewise
   std::string gpu;
   std::string origin;
   LoggedChoice forced;
   std::map<std::uint64_t, LoggedChoice> chosen;  ///< by size, from NCCL_DEBUG=INFO
   std::vector<Row> rows;
 };
+
+/// With NCCL_TESTS_SPLIT or NCCL_TESTS_SPLIT_MASK, the processes form several communicators that
+/// run side by side, and the rows are those of one. Cuts the run's device list down to the first.
+void keep_first_communicator(LogRun& run, int line, RowCollector& collector);
 
 /// Works out what the run does not state but its columns prove, and adds its rows.
 void deliver(const LogRun& run, const LogLayout& layout, RowCollector& collector);

@@ -4,7 +4,7 @@
 #include <istream>
 #include <nlohmann/json.hpp>
 
-#include "tuner/data/row_collector.hpp"
+#include "tuner/data/log_run.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -88,10 +88,16 @@ class JsonReader {
   void take_nccl_tests(const Json& document, int first_line) {
     recognised_ = true;
     const Json& devices = document.at("config").at("devices");
+    LogRun run;
+    for (int rank = 0; const Json& device : devices) {
+      run.hosts[rank] = device.value("hostname", "");
+      run.groups[rank++] = device.value("group", Json(0)).dump();
+    }
+    keep_first_communicator(run, first_line, collector_);
     std::set<std::string> hosts;
-    for (const Json& device : devices) hosts.insert(device.value("hostname", ""));
+    for (const auto& [rank, host] : run.hosts) hosts.insert(host);
 
-    Json job{{"ranks", devices.size()},
+    Json job{{"ranks", run.hosts.size()},
              {"nodes", hosts.size()},
              {"gpu", gpu_model(devices.at(0).value("device_info", ""))}};
     const std::string program = document.at("args").at(0);
@@ -132,9 +138,9 @@ bool read_json(std::string_view text, RowCollector& collector) {
   if (start == std::string_view::npos) return false;
   // Launchers start a log's lines with brackets too.
   const std::size_t second = text.find_first_not_of(" \t\r\n", start + 1);
-  const bool array = text[start] == '[' && second != std::string_view::npos &&
-                     (text[second] == '{' || text[second] == ']');
-  if (!array && text[start] != '{') return false;
+  if (second == std::string_view::npos) return false;
+  const bool array = text[start] == '[' && (text[second] == '{' || text[second] == ']');
+  if (!array && (text[start] != '{' || text[second] != '"')) return false;
 
   JsonReader reader(collector);
   if (!array && without_blanks(*Lines(text.substr(start)).next()).ends_with('}')) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "model/machine/topology.hpp"
+#include "tuner/data/line_prefix.hpp"
 #include "tuner/data/log_run.hpp"
 
 namespace lockstep::tuner {
@@ -9,41 +10,53 @@ namespace {
 
 constexpr std::size_t kNowhere = std::string_view::npos;
 
-/// Takes off colours, mpirun's tags wherever they stand, and what srun, pdsh, torchrun and
-/// kubectl put before a line.
-std::string without_launcher_marks(std::string_view line) {
-  std::string text;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '\x1b') {
-      i = std::min(line.find('m', i), line.size());
-    } else if (line[i] == ':' && (text.ends_with("<stdout>") || text.ends_with("<stderr>"))) {
-      const std::size_t tag = text.rfind('[');
-      text.replace(tag == kNowhere ? 0 : tag, kNowhere, " ");
-    } else {
-      text += line[i];
-    }
-  }
-  std::string_view rest = without_blanks(text);
-  while (!rest.empty() && rest[0] != '#') {
-    const std::string_view word = rest.substr(0, rest.find(' '));
-    const bool timestamp = word.size() > 18 && word[4] == '-' && word[10] == 'T';
-    if (rest[0] == '[' && mentions(rest, "]")) {
-      rest.remove_prefix(rest.find(']') + 1);
-      if (rest.starts_with(':')) rest.remove_prefix(1);
-    } else if (word.ends_with(':') || timestamp) {
-      rest.remove_prefix(word.size());
-    } else {
-      break;
-    }
-    rest = without_blanks(rest);
-  }
-  return std::string(rest);
-}
-
 bool starts_row(const Tokens& words) {
   return words.size() >= 3 && number_in<std::uint64_t>(words[0]) &&
          (words[1] == "-" || number_in<std::uint64_t>(words[1])) && !number_in<double>(words[2]) &&
          (words.size() > 8 || find_named<DataType>(words[2]));
+}
+
+/// Where a row starts: its size and count stand before a data type.
+std::size_t find_row(std::string_view line, const Tokens& words) {
+  for (std::size_t i = 0; i + 3 < words.size(); ++i) {
+    const bool counts = words[i + 1] == "-" || number_in<std::uint64_t>(words[i + 1]);
+    if (!counts || number_in<double>(words[i + 2]) || !find_named<DataType>(words[i + 2])) continue;
+    const std::string_view next = words[i + 3];
+    // A prefix may touch the size, as in "0:1024".
+    const std::size_t digits = words[i].find_last_not_of("0123456789") + 1;
+    if (digits == words[i].size() ||
+        (digits > 0 && !mentions(":]>)|-", words[i].substr(digits - 1, 1))))
+      continue;
+    if (is_no_value(next) || number_in<double>(next) || find_named<Operator>(next)) {
+      return words[i].begin() + digits - line.begin();
+    }
+  }
+  return kNowhere;
+}
+
+/// Where the benchmark's own text starts, in a row or in one of its comments. A web page shows the
+/// comments as headings, so pasted ones may lack their '#'.
+std::size_t find_benchmark_text(std::string_view line) {
+  const Tokens words = tokens_of(line);
+  if (const std::size_t row = find_row(line, words); row != kNowhere) return row;
+  std::size_t start = std::min({line.find("nThread "), line.find("Using devices"),
+                                line.find("Collective test "), line.find("Avg bus bandwidth")});
+  if (const std::size_t device = line.find(" device "); start == kNowhere && device != kNowhere) {
+    start = line.rfind("Rank ", device);
+  }
+  if (start == kNowhere && mentions(line, "busbw")) {
+    const auto size = std::ranges::find_if(
+        words, [](std::string_view word) { return word == "size" || word == "bytes"; });
+    if (size != words.end()) start = size->begin() - line.begin();
+  }
+  // Lockstep's own tables name the job: "# allreduce, 16 ranks on 2 nodes".
+  if (const std::size_t job = std::min(line.find(" ranks on "), line.find(" rank on "));
+      start == kNowhere && job != kNowhere) {
+    return line.rfind('#', job);
+  }
+  if (start == kNowhere || start == 0) return start;
+  const std::size_t before = line.find_last_not_of(" \t", start - 1);
+  return before != kNowhere && line[before] == '#' ? before : start;
 }
 
 bool continues_row(const Tokens& words) {
@@ -57,11 +70,12 @@ class LogReader {
   explicit LogReader(RowCollector& collector) : collector_(collector) {}
 
   bool read(std::string_view text) {
+    PrefixRemover prefixes(find_benchmark_text, text);
     Lines lines(text);
     while (const std::optional<std::string_view> line = lines.next()) {
       line_ = lines.number();
       if (mentions(*line, " Bytes -> Algo ")) take_selection(*line);
-      take_line(without_debug_text(without_launcher_marks(*line)));
+      take_line(without_debug_text(prefixes.clean(*line)));
     }
     end_run();
     return recognised_;
@@ -105,8 +119,8 @@ class LogReader {
   }
 
   bool take_header(std::string_view line) {
-    if (!line.starts_with('#') || !mentions(line, "busbw")) return false;
-    const Tokens words = tokens_of(line.substr(1));
+    if (!mentions(line, "busbw")) return false;
+    const Tokens words = tokens_of(line.substr(line.starts_with('#') ? 1 : 0));
     std::vector<Field> fields;
     for (const std::string_view word : words) fields.push_back(field_named(word));
     const auto results = std::ranges::count(fields, Field::time);
@@ -119,11 +133,14 @@ class LogReader {
 
   /// #  Rank  0 Group  0 Pid 2207955 on node000 device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
   bool take_device(std::string_view line) {
-    const std::optional<int> rank = number_in<int>(token_after(line, " Rank "));
-    if (!line.starts_with('#') || !rank || *rank < 0 || *rank >= kMaxRanks) return false;
+    const std::optional<int> rank = number_in<int>(token_after(line, "Rank "));
+    const bool listed =
+        line.starts_with('#') || (line.starts_with("Rank ") && mentions(line, " Pid "));
+    if (!listed || !rank || *rank < 0 || *rank >= kMaxRanks) return false;
     if (!run_.rows.empty() || run_.hosts.contains(*rank)) end_run();
     if (run_.first_line == 0) run_.first_line = line_;
     run_.hosts[*rank] = token_after(line, " on ");
+    run_.groups[*rank] = token_after(line, " Group ");
     if (mentions(line, "]")) run_.gpu = gpu_model(line.substr(line.find(']') + 1));
     recognised_ = true;
     return true;
@@ -147,7 +164,7 @@ class LogReader {
   }
 
   void take_remark(std::string_view line, const Tokens& words) {
-    const bool starts = mentions(line, "Collective test starting") || mentions(line, "# nThread");
+    const bool starts = mentions(line, "Collective test starting") || mentions(line, "nThread ");
     if (starts && (!run_.rows.empty() || !run_.hosts.empty())) end_run();
     if (mentions(line, "Collective test ")) {
       const std::string_view name = token_after(line, ":");
@@ -213,6 +230,7 @@ class LogReader {
 
   void end_run() {
     if (!run_.rows.empty()) {
+      keep_first_communicator(run_, run_.first_line, collector_);
       deliver(run_, layout_, collector_);
     } else if (run_.first_line > 0) {
       collector_.note(run_.first_line, "the run has no results");

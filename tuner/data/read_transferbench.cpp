@@ -1,8 +1,10 @@
 // TransferBench's matrices (p2p, a2a, scaling, nicrings, nicp2p) and its lines for transfers.
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <span>
 
+#include "tuner/data/line_prefix.hpp"
 #include "tuner/data/row_collector.hpp"
 
 namespace lockstep::tuner {
@@ -21,6 +23,21 @@ std::string transferbench_cells(std::string_view line) {
     }
   }
   return text;
+}
+
+/// Where TransferBench's own text starts, in the lines that start with a fixed phrase.
+std::size_t find_transferbench_text(std::string_view line) {
+  std::size_t start = std::string_view::npos;
+  for (const std::string_view phrase :
+       {"TransferBench v", "Bytes Per Direction", "Unidirectional copy", "Bidirectional copy",
+        "SRC+EXE\\", "SRC\\", "NumCUs", "NIC Rings benchmark", "Summary:"}) {
+    start = std::min(start, line.find(phrase));
+  }
+  if (start == std::string_view::npos && mentions(line, "->")) start = line.find("Transfer ");
+  if (start == std::string_view::npos && line.ends_with(':')) start = line.rfind("Test ");
+  if (start == std::string_view::npos) return start;
+  // A table's border is no part of the prefix, since the lines around the table lack it.
+  return std::min(start, line.find("│"));
 }
 
 std::optional<TransferEnd> device_label(std::string_view word) {
@@ -52,10 +69,11 @@ class TransferBenchReader {
   explicit TransferBenchReader(RowCollector& collector) : collector_(collector) {}
 
   bool read(std::string_view text) {
+    PrefixRemover prefixes(find_transferbench_text, text);
     Lines lines(text);
     while (const std::optional<std::string_view> line = lines.next()) {
       line_ = lines.number();
-      const std::string cells = transferbench_cells(*line);
+      const std::string cells = transferbench_cells(prefixes.clean(*line));
       const Tokens words = tokens_of(cells);
       if (words.empty() || words[0].starts_with('#')) continue;
       if (words[0] == "Transfer" && mentions(cells, "->")) {
@@ -108,16 +126,17 @@ class TransferBenchReader {
     if (columns_.empty() || words.size() <= columns_.size()) return false;
     const std::optional<std::uint16_t> number = number_in<std::uint16_t>(words[0]);
     const std::optional<TransferEnd> label = device_label(words[0]);
-    const bool numbered = number && number_in<double>(words.back());
+    const bool numbered = number && (number_in<double>(words.back()) || words.back() == "N/A");
     if (scaling_ || load_ == Load::rings ? !numbered : !label) return false;
     // A "<-" row holds pairs that the "->" rows hold too, and a "<->" row holds their sums.
     if (words[1].starts_with('<')) return true;
+    // With SHOW_ITERATIONS, these follow each row of means.
+    if (label && (words[1] == "min" || words[1] == "max" || words[1] == "sd")) return true;
     const std::size_t first = words[1] == "->" || load_ == Load::rings ? 2 : 1;
     if (words.size() < first + columns_.size())
       throw collector_.error(line_, "the row is cut short");
 
     for (std::size_t i = 0; i < columns_.size(); ++i) {
-      if (words[first + i] == "N/A") continue;
       TimedTransfer transfer{
           .from = label.value_or(scaled_from_), .to = columns_[i], .load = load_};
       transfer.executor = transfer.from.part == Part::cpu ? Executor::cpu
@@ -190,7 +209,11 @@ class TransferBenchReader {
   }
 
   void hold(TimedTransfer transfer, Bytes bytes, std::string_view gb_per_s) {
+    if (gb_per_s == "N/A") return;
     const std::optional<double> rate = number_in<double>(gb_per_s);
+    if (rate && !std::isfinite(*rate)) {
+      return collector_.note(line_, "skipped transfers that were too short to be timed");
+    }
     if (!rate || !(*rate >= 0 && *rate < 1e6)) {
       throw collector_.error(line_, fmt::format("'{}' is not a rate in GB/s", gb_per_s));
     }

@@ -90,11 +90,15 @@ std::vector<Field> fields_named(const Tokens& headings) {
   return fields;
 }
 
-void Record::set(Field field, std::string_view text) {
+bool is_no_value(std::string_view text) {
   static constexpr std::string_view kNothing[] = {"-",    "N/A",  "n/a",  "NA",   "#N/A",
                                                   "none", "None", "NONE", "null", "NULL"};
-  const bool nothing = text.size() <= 4 && std::ranges::find(kNothing, text) != std::end(kNothing);
-  text_[static_cast<int>(field)] = nothing ? std::string_view() : text;
+  return text.empty() ||
+         (text.size() <= 4 && std::ranges::find(kNothing, text) != std::end(kNothing));
+}
+
+void Record::set(Field field, std::string_view text) {
+  text_[static_cast<int>(field)] = is_no_value(text) ? std::string_view() : text;
 }
 
 Bytes size_from(std::string_view text) {

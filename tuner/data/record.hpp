@@ -44,6 +44,9 @@ Field field_named(std::string_view heading);
 /// name for it is read. Throws BadInput if a heading is repeated.
 std::vector<Field> fields_named(const Tokens& headings);
 
+/// Whether the text is empty, or "-", "N/A" or the like.
+bool is_no_value(std::string_view text);
+
 class Record {
  public:
   /// Empty if the row has no value there.

@@ -9,6 +9,10 @@ constexpr int kMostSubExecutorsInARow = 1 << 16;
 /// No published node has more GPUs, unless they are partitioned.
 constexpr int kUsualGpusPerNode = 8;
 
+constexpr std::string_view kHowToSupply =
+    "supply it with a pattern over file names, such as --names '{nodes}n', with a manifest, or "
+    "with `lockstep import";
+
 /// Undoes csv_field()'s guard against formulas.
 std::string_view without_guard(std::string_view text) {
   const bool guarded = text.starts_with('\'') && text.find_first_of("=+-@") == 1;
@@ -34,7 +38,7 @@ BadInput RowCollector::error(int line, std::string_view text) const {
 }
 
 void RowCollector::add(const Record& record, int line) {
-  check_room();
+  before_row(line);
   try {
     if (record.has(Field::from) && record.has(Field::to)) {
       add_transfer(record, line);
@@ -47,14 +51,17 @@ void RowCollector::add(const Record& record, int line) {
 }
 
 void RowCollector::add(TimedTransfer transfer, int line) {
-  check_room();
+  before_row(line);
   if (corrections_.gpu) transfer.gpu = *corrections_.gpu;
   transfer.source = {file_, line};
   dataset_.transfers.push_back(std::move(transfer));
 }
 
-void RowCollector::check_room() const {
-  if (dataset_.rows.size() + dataset_.transfers.size() >= kMaxDataRows) {
+void RowCollector::before_row(int line) const {
+  constexpr std::size_t kRowsBetweenReports = 4096;
+  const std::size_t rows = dataset_.rows.size() + dataset_.transfers.size();
+  if (on_line_ && rows % kRowsBetweenReports < 2) on_line_(line);
+  if (rows >= kMaxDataRows) {
     throw BadInput("{}: more than the limit of {} rows", *file_, kMaxDataRows);
   }
 }
@@ -97,35 +104,36 @@ void RowCollector::read_job(const Record& record, int line, Measurement& row) {
   const auto count = [&](std::optional<int> given, Field field, std::string_view what) {
     return given ? *given : record.has(field) ? count_from(record[field], what, kMaxRanks) : 0;
   };
-  const std::optional<Collective> collective = corrections_.collective
-                                                   ? corrections_.collective
-                                                   : named<Collective>(record, Field::collective);
+  std::optional<Collective> collective = corrections_.collective
+                                             ? corrections_.collective
+                                             : named<Collective>(record, Field::collective);
   row.ranks = count(corrections_.ranks, Field::ranks, "ranks");
   row.nodes = row.ranks == 1 && !record.has(Field::nodes)
                   ? 1
                   : count(corrections_.nodes, Field::nodes, "nodes");
+  const std::optional<int> each = corrections_.ranks_per_node;
+  if (row.ranks == 0 && each)
+    row.ranks =
+        static_cast<int>(std::min<std::int64_t>(std::int64_t{row.nodes} * *each, kMaxRanks + 1));
+  if (record.has(Field::gpus_per_process)) read_processes(record, line, row);
+  if (each) row.nodes = std::max(row.nodes, (row.ranks + *each - 1) / *each);
 
-  if (record.has(Field::gpus_per_process)) {
-    const int processes = row.ranks;
-    if (!corrections_.ranks) {
-      row.ranks *= count_from(record[Field::gpus_per_process], "gpusperrank", 1024);
+  if (const auto& job = corrections_.expected;
+      job && (!collective || row.ranks == 0 || row.nodes == 0)) {
+    collective = collective.value_or(job->collective);
+    const std::int64_t ranks =
+        row.nodes > 0 ? std::int64_t{job->ranks} * row.nodes / job->nodes : job->ranks;
+    if (row.ranks == 0) row.ranks = static_cast<int>(std::min<std::int64_t>(ranks, kMaxRanks + 1));
+    if (row.nodes == 0) {
+      row.nodes =
+          static_cast<int>(((std::int64_t{row.ranks} * job->nodes) + job->ranks - 1) / job->ranks);
     }
-    if (!corrections_.nodes && !corrections_.ranks_per_node && row.nodes == 1 && processes > 1) {
-      if (row.ranks > kUsualGpusPerNode) {
-        throw BadInput(
-            "the file puts {} ranks on 1 node, but rccl-tests writes 1 whatever the true count: "
-            "give it with `lockstep import --nodes N`",
-            row.ranks);
-      }
-      note(line, "rccl-tests writes 1 node whatever the true count; --nodes corrects it");
-    }
+    note(line, fmt::format(
+                   "the file does not say all that ran: it is taken for {}",
+                   job_name({.collective = *collective, .ranks = row.ranks, .nodes = row.nodes})));
   }
-  if (const std::optional<int> each = corrections_.ranks_per_node) {
-    row.nodes = std::max(row.nodes, (row.ranks + *each - 1) / *each);
-  }
-
   if (!collective || row.ranks == 0 || row.nodes == 0) {
-    throw BadInput("the file does not say what ran: supply it with `lockstep import{}{}{}`",
+    throw BadInput("the file does not say what ran: {}{}{}{}`", kHowToSupply,
                    collective ? "" : " --collective NAME", row.nodes > 0 ? "" : " --nodes N",
                    row.ranks > 0 ? "" : " --ranks N");
   }
@@ -134,6 +142,25 @@ void RowCollector::read_job(const Record& record, int line, Measurement& row) {
     throw BadInput("{} ranks cannot span {} nodes", row.ranks, row.nodes);
   }
   row.collective = *collective;
+}
+
+/// rccl-tests' files count processes, and say 1 node whatever the truth.
+void RowCollector::read_processes(const Record& record, int line, Measurement& row) {
+  const int processes = row.ranks;
+  if (!corrections_.ranks) {
+    row.ranks *= count_from(record[Field::gpus_per_process], "gpusperrank", 1024);
+  }
+  if (corrections_.nodes || corrections_.ranks_per_node || row.nodes != 1 || processes <= 1) return;
+  if (corrections_.expected) {
+    row.nodes = 0;
+  } else if (row.ranks > kUsualGpusPerNode) {
+    throw BadInput(
+        "the file puts {} ranks on 1 node, but rccl-tests writes 1 whatever the true count: {} "
+        "--nodes N`",
+        row.ranks, kHowToSupply);
+  } else {
+    note(line, "rccl-tests writes 1 node whatever the true count; --nodes corrects it");
+  }
 }
 
 void RowCollector::read_choice(const Record& record, Measurement& row) {

@@ -14,6 +14,10 @@ class RowCollector {
   RowCollector(const std::string& name, const Corrections& corrections, Dataset& dataset);
 
   const Corrections& corrections() const { return corrections_; }
+  const std::string& file() const { return *file_; }
+
+  /// From now on, `on_line` hears now and then of the line that has been reached.
+  void watch(std::function<void(int)> on_line) { on_line_ = std::move(on_line); }
 
   /// Checks and corrects the row or transfer, and adds it to the dataset. Throws BadInput.
   void add(const Record& record, int line);
@@ -28,7 +32,8 @@ class RowCollector {
   void add_transfer(const Record& record, int line);
   void read_job(const Record& record, int line, Measurement& row);
   void read_choice(const Record& record, Measurement& row);
-  void check_room() const;
+  void read_processes(const Record& record, int line, Measurement& row);
+  void before_row(int line) const;
 
   /// As parse(), but quick for the few spellings that a file repeats on every row.
   template <Spelled Enum>
@@ -37,6 +42,7 @@ class RowCollector {
   std::shared_ptr<const std::string> file_;
   const Corrections& corrections_;
   Dataset& dataset_;
+  std::function<void(int)> on_line_;
   std::set<std::string> noted_;
   std::map<Field, std::map<std::string, int, std::less<>>> spellings_;
   std::map<std::string, Measurement, std::less<>> algorithms_;

@@ -185,6 +185,7 @@ struct Table {
   std::string source;    ///< where its figures come from
   bool replace = false;  ///< the shipped tables do not apply after it
   std::vector<Rule> rules;
+  std::vector<std::string> notes;  ///< doubts about its file, which flaws() passes on
 };
 
 /// Reads Lockstep's TOML or the RCCL/NCCL tuner CSV. Errors are BadInput, with the line.

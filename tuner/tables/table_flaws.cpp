@@ -125,14 +125,14 @@ std::optional<std::string> flaw_among(std::span<const Rule> rules, std::size_t p
 
 std::vector<std::string> flaws(const Table& table, Reader reader) {
   if (table.rules.empty() && !table.replace) return {table.origin + ": the table has no rules"};
-  std::vector<std::string> found;
+  std::vector<std::string> found = table.notes;
   std::vector<bool> decisive;
   for (const Rule& rule : table.rules) {
     std::optional<std::string> flaw = flaw_within(rule, reader);
     if (!flaw) flaw = flaw_among(table.rules, decisive.size(), decisive);
     decisive.push_back(is_decisive(rule));
     if (flaw) found.push_back(fmt::format("{}:{}: the rule {}", table.origin, rule.line, *flaw));
-    if (found.size() == kMostFlaws) {
+    if (found.size() >= kMostFlaws) {
       found.push_back(
           fmt::format("{}: the rules after line {} were not checked", table.origin, rule.line));
       break;

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <random>
 #include <set>
 
+#include "base/parallel.hpp"
 #include "tuner/select/select.hpp"
+#include "tuner/tune/arm_prices.hpp"
 #include "tuner/tune/estimate.hpp"
 #include "tuner/tune/tune_report.hpp"
 
@@ -159,33 +162,33 @@ std::string arm_name(const Arm& arm) {
   return describe(arm.choices) + (arm.channels > 0 ? fmt::format(" x{}", arm.channels) : "");
 }
 
-/// The model's time for what the reader would run under the arm.
-Time time_under_arm(const Topology& topology, const Probe& probe, const Arm& arm, Bytes bytes,
-                    Reader reader) {
-  Table table{.rules = {{.bands = {{.choices = arm.choices, .channels = arm.channels}}}}};
-  if (reader == Reader::stock) {
-    table.rules.push_back({.bands = {{.choices = {.algorithms = parse_algorithms("ring,tree")}}}});
+/// A change, with what it takes to price it.
+struct ChangedBand {
+  Change change;
+  Probe probe;
+  Arm before;
+  Arm after;
+
+  /// Its ends, and sizes between them that grow by four.
+  std::vector<Bytes> sizes() const {
+    const Bytes first = std::max(change.from, least(4_B * probe.job().ranks, change.to));
+    const Bytes last = least(change.to, std::max(first, 16_GiB));
+    std::vector<Bytes> all{first};
+    while (all.back() < last) all.push_back(least(all.back() * 4 + 1_B, last));
+    return all;
   }
-  Settings settings;
-  settings.table = std::make_shared<Table>(std::move(table));
-  Call call =
-      benchmark_call(probe.job().collective, bytes, DataType::float32, topology.ranks(), Rank{0});
-  call.registered = probe[Fact::registered] != 0;
-  const Choice choice = Selector(topology, settings).select(call, Rank{0});
-  return predict(topology, call, choice).time;
-}
+};
 
 /// A band that is slower at any size counts as slower. Its ratio is that of the size that moved
 /// most.
-void price_change(Change& change, const Topology& topology, const Probe& probe, const Arm& before,
-                  const Arm& after, Reader reader, double tolerance) {
-  const Bytes first = std::max(change.from, least(4_B * topology.ranks(), change.to));
-  const Bytes last = least(change.to, std::max(first, 16_GiB));
+void price_change(ChangedBand& band, ArmPrices& prices, double tolerance) {
+  Change& change = band.change;
   std::vector<double> ratios;
-  for (Bytes size = first;; size = least(size * 4 + 1_B, last)) {
-    ratios.push_back(time_under_arm(topology, probe, after, size, reader) /
-                     time_under_arm(topology, probe, before, size, reader));
-    if (size == last) break;
+  for (const Bytes size : band.sizes()) {
+    const auto time = [&](const Arm& arm) {
+      return prices.time(band.probe.job(), band.probe[Fact::registered] != 0, arm, size);
+    };
+    ratios.push_back(time(band.after) / time(band.before));
   }
   const auto [lowest, highest] = std::ranges::minmax(ratios);
   const bool slower = highest > 1 + tolerance;
@@ -223,51 +226,87 @@ report::WinnerStrip strip_of_side(std::string name, const std::vector<SizeRange>
                                   Arm SizeRange::* side) {
   Rule rule{.name = std::move(name)};
   for (const SizeRange& stretch : stretches) {
-    const ChoiceSet choices = (stretch.*side).choices;
-    if (rule.bands.empty() || rule.bands.back().choices != choices)
-      rule.bands.push_back({.choices = choices});
+    const Arm& arm = stretch.*side;
+    if (rule.bands.empty() || Arm{rule.bands.back().choices, rule.bands.back().channels} != arm) {
+      rule.bands.push_back({.choices = arm.choices, .channels = arm.channels});
+    }
     rule.bands.back().ceiling.bytes =
         stretch.last == kUnbounded ? std::nullopt : std::optional(stretch.last);
   }
   return strip_of(rule);
 }
 
+/// Adds the probe's strips to the result if it has changes.
+std::vector<ChangedBand> changes_at(const Probe& probe, const Table& before, const Table& after,
+                                    TableComparison& result) {
+  const std::vector<SizeRange> stretches =
+      stretches_of(Ladder(before, probe), Ladder(after, probe));
+  const std::string job = job_name(probe.job());
+  std::vector<ChangedBand> bands;
+  Bytes first;
+  for (const auto& [last, old_arm, new_arm] : stretches) {
+    if (old_arm != new_arm) {
+      bands.push_back({{Change::Kind::winner, job, probe_name(probe), first, last, std::nullopt,
+                        arm_name(old_arm), arm_name(new_arm)},
+                       probe,
+                       old_arm,
+                       new_arm});
+    }
+    first = last + 1_B;
+  }
+  if (bands.empty()) return bands;
+  const std::string name = fmt::format("{} {}", job, probe_name(probe));
+  result.strips.push_back(strip_of_side("old: " + name, stretches, &SizeRange::before));
+  result.strips.push_back(strip_of_side("new: " + name, stretches, &SizeRange::after));
+  return bands;
+}
+
+/// Whether a prediction for each size of each band would take more than a few seconds. One takes
+/// about as long as it does to plan for each rank, and for a sample of some hundred plans.
+bool is_too_much_to_predict(std::span<ChangedBand* const> bands) {
+  constexpr std::size_t kSampledPlans = 400;
+  constexpr std::size_t kMostPlans = 200'000;
+  std::size_t plans = 0;
+  for (const ChangedBand* band : bands) {
+    plans += band->sizes().size() * (band->probe[Fact::ranks] + kSampledPlans);
+  }
+  return plans > kMostPlans;
+}
+
 }  // namespace
 
 TableComparison compare_tables(const Table& before, const Table& after, const Machine* machine,
-                               double tolerance) {
+                               double tolerance, const OnProgress& on_progress) {
+  constexpr double kFindingShare = 0.1;
+  const auto show = [&](double fraction) {
+    if (on_progress) on_progress(fraction);
+  };
   std::set<Probe> probes;
   for (const Rule& rule : before.rules) add_probes(rule, after, probes);
   for (const Rule& rule : after.rules) add_probes(rule, before, probes);
 
-  const Reader reader = is_toml_table(before.origin) || is_toml_table(after.origin)
-                            ? Reader::lockstep
-                            : Reader::stock;
   TableComparison result;
-  for (const Probe& probe : probes) {
-    const std::vector<SizeRange> stretches =
-        stretches_of(Ladder(before, probe), Ladder(after, probe));
-    if (std::ranges::all_of(stretches, [](const SizeRange& s) { return s.before == s.after; }))
-      continue;
-    const std::string job = job_name(probe.job());
-    std::optional<Topology> topology;
-    if (machine != nullptr && (probe.arch.empty() || probe.arch == machine->capabilities.arch)) {
-      topology = topology_for(*machine, probe.job());
-    }
-    Bytes first;
-    for (const auto& [last, old_arm, new_arm] : stretches) {
-      if (old_arm != new_arm) {
-        Change& change = result.changes.emplace_back(
-            Change{Change::Kind::winner, job, probe_name(probe), first, last, std::nullopt,
-                   arm_name(old_arm), arm_name(new_arm)});
-        if (topology) price_change(change, *topology, probe, old_arm, new_arm, reader, tolerance);
-      }
-      first = last + 1_B;
-    }
-    const std::string name = fmt::format("{} {}", job, probe_name(probe));
-    result.strips.push_back(strip_of_side("old: " + name, stretches, &SizeRange::before));
-    result.strips.push_back(strip_of_side("new: " + name, stretches, &SizeRange::after));
+  std::vector<ChangedBand> bands;
+  for (double done = 0; const Probe& probe : probes) {
+    std::ranges::move(changes_at(probe, before, after, result), std::back_inserter(bands));
+    show((machine != nullptr ? kFindingShare : 1) * ++done / static_cast<double>(probes.size()));
   }
+  if (machine != nullptr) {
+    std::vector<ChangedBand*> priced;
+    for (ChangedBand& band : bands) {
+      const std::string_view arch = band.probe.arch;
+      if (arch.empty() || arch == machine->capabilities.arch) priced.push_back(&band);
+    }
+    // Neighbours need the same predictions, so threads would only wait for each other.
+    std::ranges::shuffle(priced, std::minstd_rand());  // NOLINT(bugprone-random-generator-seed)
+    const bool stock = !is_toml_table(before.origin) && !is_toml_table(after.origin);
+    result.interpolated = is_too_much_to_predict(priced);
+    ArmPrices prices(*machine, stock ? Reader::stock : Reader::lockstep, result.interpolated);
+    in_parallel(
+        priced.size(), [&](std::size_t i) { price_change(*priced[i], prices, tolerance); },
+        [&](double fraction) { show(kFindingShare + ((1 - kFindingShare) * fraction)); });
+  }
+  for (ChangedBand& band : bands) result.changes.push_back(std::move(band.change));
   return result;
 }
 

@@ -275,12 +275,22 @@ Tuning tune(std::span<const Measurement> rows, const TuneOptions& options) {
   check_pooling(rows, tuning.notes);
   const MeasuredJobs jobs = usable_jobs(rows, options, tuning.notes);
   if (jobs.empty()) {
-    tuning.notes.emplace_back("`lockstep import --algo A --proto P` says what a log's run forced");
+    tuning.notes.emplace_back(
+        "say what each run forced: with --names '{algo}-{proto}', a manifest, or `lockstep import "
+        "--algo A --proto P`");
     throw BadInput("there is nothing to tune\n{}", fmt::join(tuning.notes, "\n"));
   }
-  for (const auto& [job, measured] : jobs)
+  const std::set<JobShape> unmeasured = unmeasured_jobs(jobs, options.nodes);
+  auto count_job = [&, started = 0.0]() mutable {
+    if (options.on_progress)
+      options.on_progress(started++ / static_cast<double>(jobs.size() + unmeasured.size()));
+  };
+  for (const auto& [job, measured] : jobs) {
+    count_job();
     tuning.jobs.push_back(tune_measured(measured, jobs, options.stock_only));
-  for (const JobShape job : unmeasured_jobs(jobs, options.nodes)) {
+  }
+  for (const JobShape job : unmeasured) {
+    count_job();
     Rule rule = predicted_rule(JobModel(options.machine, job), jobs, options.stock_only);
     if (!rule.bands.empty()) {
       tuning.jobs.push_back({job, std::move(rule), false});

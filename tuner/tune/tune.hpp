@@ -1,6 +1,7 @@
 // Fits a threshold table to measurements. See docs/tuning.md.
 #pragma once
 
+#include "base/progress.hpp"
 #include "model/machine/machine.hpp"
 #include "tuner/tables/table.hpp"
 #include "tuner/tune/timings.hpp"
@@ -15,6 +16,7 @@ struct TuneOptions {
   std::vector<int> nodes;            ///< node counts to cover, measured or not
   bool stock_only = false;           ///< use only the choices that RCCL and NCCL have
   std::optional<double> noise;       ///< as gather_times() takes it
+  OnProgress on_progress;
 };
 
 /// Ratios of times, over the measured sizes.

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
+#include "base/plural.hpp"
+#include "base/tokens.hpp"
 #include "tuner/tune/estimate.hpp"
 
 namespace lockstep::tuner {
@@ -34,7 +37,79 @@ void plot_residuals(report::Report& report, std::span<const Measurement> rows,
   report.measured_against_predicted(priced, predicted);
 }
 
+/// The gain, or why there is none to tell.
+void add_answer(report::Report& report, const Tuning& tuning) {
+  using Tone = report::Report::Tone;
+  constexpr double kLeastGain = 1.005;
+  std::vector<const TunedJob*> jobs;
+  for (const TunedJob& tuned : tuning.jobs) {
+    if (tuned.gain) jobs.push_back(&tuned);
+  }
+  if (jobs.empty()) {
+    return report.answer(
+        fmt::format("A table for {}; its gain is not known", counted(tuning.jobs.size(), "job")),
+        {"No row is of the library's default choice. Add a run that forces nothing to see the "
+         "gain."},
+        Tone::plain);
+  }
+  std::ranges::sort(jobs, std::greater(), [](const TunedJob* tuned) { return tuned->gain->mean; });
+  std::vector<std::string> lines;
+  double log_sum = 0;
+  for (const TunedJob* tuned : jobs) {
+    log_sum += std::log(tuned->gain->mean);
+    lines.push_back(fmt::format("{}: {} over the measured sizes, and {} at {}",
+                                job_name(tuned->job), signed_percent(tuned->gain->mean),
+                                signed_percent(tuned->gain->worst),
+                                readable(tuned->gain->worst_at)));
+  }
+  if (jobs.size() < tuning.jobs.size()) {
+    lines.push_back(fmt::format("The default was not measured for the other {}.",
+                                counted(tuning.jobs.size() - jobs.size(), "job")));
+  }
+  const double mean = std::exp(log_sum / static_cast<double>(jobs.size()));
+  report.answer(
+      mean < kLeastGain
+          ? "The table gains nothing over the default on average"
+          : fmt::format("The table gains {:.1f}% in bandwidth over the default", (mean - 1) * 100),
+      lines, mean < kLeastGain ? Tone::plain : Tone::good);
+}
+
+/// Each band with its exact bounds, which the drawing has no room for.
+std::vector<std::string> band_lines(const Tuning& tuning) {
+  std::vector<std::string> lines;
+  for (const TunedJob& tuned : tuning.jobs) {
+    Bytes from = tuned.rule.min_bytes;
+    for (const Band& band : tuned.rule.bands) {
+      lines.push_back(
+          fmt::format("{}, {} bytes {}: {}{}{}", job_name(tuned.job), from,
+                      band.ceiling.bytes ? fmt::format("to {}", *band.ceiling.bytes) : "and up",
+                      band.forces_nothing() ? "default" : describe(band.choices),
+                      band.channels > 0 ? ", " + counted(band.channels, "channel") : "",
+                      band.predicted ? " (predicted)" : ""));
+      from = band.ceiling.bytes.value_or(from) + 1_B;
+    }
+  }
+  return lines;
+}
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || mentions("/._-+", std::string(1, static_cast<char>(c)));
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
 }  // namespace
+
+std::vector<std::string> job_script_lines(const std::string& table, const std::string& plugin) {
+  const std::string path = shell_word(std::filesystem::absolute(table).lexically_normal());
+  if (is_toml_table(table)) return {"export LOCKSTEP_TABLE=" + path};
+  return {"export NCCL_TUNER_PLUGIN=" + shell_word(plugin),
+          "export NCCL_TUNER_CONFIG_FILE=" + path};
+}
 
 report::WinnerStrip strip_of(const Rule& rule) {
   report::WinnerStrip strip{rule.name};
@@ -42,7 +117,7 @@ report::WinnerStrip strip_of(const Rule& rule) {
   for (const Band& band : rule.bands) {
     const Bytes to = band.ceiling.bytes.value_or(std::max(32_GiB, from * 2));
     const std::string choice = band.choices == ChoiceSet{} ? "default" : describe(band.choices);
-    if (from <= to) strip.bands.push_back({from, to, choice, band.predicted});
+    if (from <= to) strip.bands.push_back({from, to, choice, band.predicted, band.channels});
     from = std::max(from, to + 1_B);
   }
   return strip;
@@ -62,8 +137,10 @@ std::vector<std::string> large_residuals(const Tuning& tuning) {
 
 report::Report tune_report(const Tuning& tuning, const std::string& source,
                            std::span<const Measurement> rows, const std::vector<std::string>& notes,
-                           const Machine* machine) {
+                           const Machine* machine, const std::vector<std::string>& script) {
   report::Report report("Tuning", source);
+  add_answer(report, tuning);
+  report.code("Paste into the job script; every node must see these files", script);
   std::vector<report::WinnerStrip> strips;
   std::vector<std::vector<std::string>> summary;
   for (const TunedJob& tuned : tuning.jobs) {
@@ -79,6 +156,7 @@ report::Report tune_report(const Tuning& tuning, const std::string& source,
   report.table({"Job", "Gain over the default", "Loss to the best choice", "Loss at sizes left out",
                 "Loss with the job left out"},
                summary);
+  report.notes("The bands, with their exact bounds", band_lines(tuning));
   report.notes("Notes on the data", notes);
   report.notes("Notes on the fit", tuning.notes);
   report.notes("Far from the model", large_residuals(tuning));

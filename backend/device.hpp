@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -141,6 +142,17 @@ class Device {
   virtual void begin_capture(Stream stream) = 0;
   virtual Graph end_capture(Stream stream) = 0;
   virtual void replay(const Graph& graph, Stream stream) = 0;
+
+  /// The device memory that came from this object's `allocate` and has not been released.
+  virtual Bytes allocated() const { return {*allocated_}; }
+
+ protected:
+  /// `allocate` passes its result through this.
+  Memory counted(Memory memory, MemoryKind kind);
+
+ private:
+  std::shared_ptr<std::atomic<std::uint64_t>> allocated_ =
+      std::make_shared<std::atomic<std::uint64_t>>(0);
 };
 
 }  // namespace lockstep::backend

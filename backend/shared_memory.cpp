@@ -12,6 +12,7 @@
 #include <random>
 #include <system_error>
 
+#include "base/forks.hpp"
 #include "base/hash.hpp"
 #include "model/names.hpp"
 
@@ -35,11 +36,7 @@ struct SharedRanges {
   std::map<const std::byte*, SharedRange> by_address;
 };
 
-/// Never destroyed, since a program may free memory from its own static destructors.
-SharedRanges& shared_ranges() {
-  static auto* const ranges = new SharedRanges;
-  return *ranges;
-}
+SharedRanges& shared_ranges() { return process_state<SharedRanges>(); }
 
 /// The pid tells a forked child from its parent, and the random part one container from another.
 std::uint64_t this_process() {

@@ -1,6 +1,5 @@
 #include "base/log.hpp"
 
-#include <pthread.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
@@ -11,6 +10,8 @@
 #include <map>
 #include <mutex>
 #include <unordered_set>
+
+#include "base/forks.hpp"
 
 namespace lockstep {
 namespace {
@@ -45,16 +46,7 @@ struct ProcessLogs {
   std::atomic<bool> caller_prints_errors = false;
 };
 
-/// Never destroyed, since programs call the library from their own static destructors.
-ProcessLogs& process_logs() {
-  static ProcessLogs* const logs = [] {
-    // A forked child must not inherit the lock from a thread that it does not have.
-    const auto unlock = [] { process_logs().mutex.unlock(); };
-    pthread_atfork([] { process_logs().mutex.lock(); }, unlock, unlock);
-    return new ProcessLogs;
-  }();
-  return *logs;
-}
+ProcessLogs& process_logs() { return process_state<ProcessLogs>(); }
 
 /// Throws spdlog_ex if the file cannot be opened. The sinks do not lock: Log::emit does.
 std::shared_ptr<spdlog::logger> logger_for(const std::string& path) {

@@ -34,7 +34,8 @@ class CpuDevice final : public Device {
   bool can_access(const std::string& /*bus_id*/) override { return true; }
 
   Memory allocate(Bytes size, MemoryKind kind) override {
-    return kind == MemoryKind::pinned ? allocate_private(size) : allocate_shared(size);
+    return counted(kind == MemoryKind::pinned ? allocate_private(size) : allocate_shared(size),
+                   kind);
   }
   Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) override {
     return {host, host, size, std::move(owner)};

@@ -95,7 +95,9 @@ class GpuDevice final : public Device {
            possible != 0;
   }
 
-  Memory allocate(Bytes size, MemoryKind kind) override { return memory_.allocate(size, kind); }
+  Memory allocate(Bytes size, MemoryKind kind) override {
+    return counted(memory_.allocate(size, kind), kind);
+  }
   Memory register_host(std::byte* host, Bytes size, std::shared_ptr<void> owner) override {
     return memory_.register_host(host, size, std::move(owner));
   }
@@ -223,6 +225,12 @@ std::optional<int> gpu_at(const std::string& bus_id) {
 }
 
 void choose_gpu(int ordinal) { find_driver().driver->enter(ordinal); }
+
+void free_on_gpu(void* address) {
+  const FoundDriver& found = find_driver();
+  if (found.driver == nullptr) throw Failure("no GPU was found ({})", found.obstacles);
+  found.driver->free(address);
+}
 
 std::shared_ptr<Device> open_gpu(int ordinal) {
   const FoundDriver& found = find_driver();

@@ -24,6 +24,9 @@ std::optional<int> gpu_at(const std::string& bus_id);
 /// What hipSetDevice and cudaSetDevice do. The GPU must exist.
 void choose_gpu(int ordinal);
 
+/// What hipFree and cudaFree do. Throws Failure.
+void free_on_gpu(void* address);
+
 /// Loads the kernels too. Throws Failure, with the reason, if that GPU cannot be used.
 /// No function of the device changes the calling thread's current GPU.
 std::shared_ptr<Device> open_gpu(int ordinal);

@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* CUDA programs count on this header for the narrow floating-point types. */
 #ifdef __CUDACC__
@@ -97,7 +98,7 @@ typedef struct ncclConfig_v22700 {
   size_t size;
   unsigned int magic;
   unsigned int version;
-  int blocking; /* 0: creation returns ncclInProgress, and ncclCommGetAsyncError tells the rest */
+  int blocking; /* 0: no call waits for other ranks, and ncclCommGetAsyncError tells the rest */
   int cgaClusterSize;
   int minCTAs; /* bounds on the channels, unless NCCL_MIN_CTAS and NCCL_MAX_CTAS are set */
   int maxCTAs;
@@ -189,6 +190,19 @@ ncclResult_t ncclCommAbort(ncclComm_t comm);
  * error is then ncclSuccess. */
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 
+#define NCCL_SUSPEND_MEM 1
+/* Waits for this rank's calls, and refuses more until ncclCommResume. It frees no memory. */
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+ncclResult_t ncclCommResume(ncclComm_t comm);
+
+typedef enum {
+  ncclStatGpuMemSuspend = 0,   /* the bytes that suspending frees */
+  ncclStatGpuMemSuspended = 1, /* 1 while it is suspended */
+  ncclStatGpuMemPersist = 2,   /* the bytes that it does not */
+  ncclStatGpuMemTotal = 3
+} ncclCommMemStat_t;
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value);
+
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count);
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
@@ -197,6 +211,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
 
 /* Memory of the current GPU, or shareable host memory on the CPU backend. It suits a window. */
 ncclResult_t ncclMemAlloc(void** ptr, size_t size);
+/* Other memory goes to hipFree or cudaFree. Windows and registrations of the memory end. */
 ncclResult_t ncclMemFree(void* ptr);
 
 /* Local. Lets the network reach the buffer with no staging copy. */
@@ -282,6 +297,63 @@ ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t sendcounts[], cons
 ncclResult_t ncclAllToAllv(const void* sendbuff, const size_t sendcounts[], const size_t sdispls[],
                            void* recvbuff, const size_t recvcounts[], const size_t rdispls[],
                            ncclDataType_t datatype, ncclComm_t comm, ncclStream_t stream);
+
+/* NCCL 2.32's config for one call, which may be NULL. Only the event has an effect. */
+typedef struct ncclCollConfig_v23200 {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  void* ext;
+  int minCTAs;
+  int maxCTAs;
+  int nvlsCTAs;
+  int cgaClusterSize;
+  const char* algSelection;
+  int forceAlgSelection;
+  int CTAPolicy;
+  uint64_t userProfilerTag;
+  void* launchCompletionEvent; /* a hipEvent_t or cudaEvent_t, recorded just before the launch */
+} ncclCollConfig_t;
+
+#define NCCL_COLLCONFIG_INITIALIZER \
+  {sizeof(ncclCollConfig_t),        \
+   NCCL_API_MAGIC,                  \
+   NCCL_VERSION_CODE,               \
+   NULL,                            \
+   INT_MIN,                         \
+   INT_MIN,                         \
+   INT_MIN,                         \
+   INT_MIN,                         \
+   NULL,                            \
+   1,                               \
+   INT_MIN,                         \
+   0,                               \
+   NULL}
+
+ncclResult_t ncclAllReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                 ncclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclAllGatherConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclComm_t comm, ncclStream_t stream,
+                                 const ncclCollConfig_t* config);
+ncclResult_t ncclReduceScatterConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                     ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                     ncclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclBroadcastConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                 ncclDataType_t datatype, int root, ncclComm_t comm,
+                                 ncclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclReduceConfig(const void* sendbuff, void* recvbuff, size_t count,
+                              ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm,
+                              ncclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclGatherConfig(const void* sendbuff, void* recvbuff, size_t count,
+                              ncclDataType_t datatype, int root, ncclComm_t comm,
+                              ncclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclScatterConfig(const void* sendbuff, void* recvbuff, size_t count,
+                               ncclDataType_t datatype, int root, ncclComm_t comm,
+                               ncclStream_t stream, const ncclCollConfig_t* config);
+ncclResult_t ncclAlltoAllConfig(const void* sendbuff, void* recvbuff, size_t count,
+                                ncclDataType_t datatype, ncclComm_t comm, ncclStream_t stream,
+                                const ncclCollConfig_t* config);
 
 /* ---- Point to point. Messages between two ranks match in order. ---- */
 

@@ -43,6 +43,19 @@ struct Call {
   friend bool operator==(const Call&, const Call&) = default;
 };
 
+/// Whether ranks may name different types for the same bytes. An all-gather and an all-to-all only
+/// move bytes too, but RCCL's thresholds for them depend on the type.
+constexpr bool moves_plain_bytes(Collective c) {
+  return is_point_to_point(c) || (has_root(c) && !reduces(c));
+}
+
+/// Makes such a call count bytes, so that it is the same on all ranks.
+inline void forget_type(Call& call) {
+  if (!moves_plain_bytes(call.collective)) return;
+  call.count *= size_of(call.type).count;
+  call.type = DataType::uint8;
+}
+
 /// The size that nccl-tests prints and thresholds compare: the total where each rank has a block.
 /// For a point-to-point call, the larger of what this rank sends and receives.
 Bytes nominal_bytes(const Call& call, int ranks);

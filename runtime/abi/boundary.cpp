@@ -1,5 +1,7 @@
 #include "runtime/abi/boundary.hpp"
 
+#include "base/forks.hpp"
+
 namespace lockstep::runtime {
 namespace {
 
@@ -8,39 +10,33 @@ struct LastError {
   std::string text;
 };
 
-/// Never destroyed, since programs call the library from their own static destructors.
-LastError& process_error() {
-  static auto* const error = new LastError;
-  return *error;
-}
-
-ncclResult_t note(const char* function, std::string_view message, ncclResult_t code) {
-  // Clients often print only the code's text, and some replace ncclGetLastError with their own.
-  Log::of_process().announce(LogLevel::error, message,
-                             message.starts_with(function) ? "" : function);
-  const std::scoped_lock lock(process_error().mutex);
-  process_error().text = message.starts_with(function) ? std::string(message)
-                                                       : fmt::format("{}: {}", function, message);
-  return code;
-}
+LastError& process_error() { return process_state<LastError>(); }
 
 }  // namespace
 
-ncclResult_t note_current_exception(const char* function) noexcept {
+ncclResult_t note_current_exception(const char* function, bool announce) noexcept {
+  const auto note = [&](std::string_view message, ncclResult_t code) {
+    const std::string_view place = message.starts_with(function) ? "" : function;
+    // Clients often print only the code's text, and some replace ncclGetLastError with their own.
+    if (announce) Log::of_process().announce(LogLevel::error, message, place);
+    const std::scoped_lock lock(process_error().mutex);
+    process_error().text = fmt::format("{}{}{}", place, place.empty() ? "" : ": ", message);
+    return code;
+  };
   try {
     throw;
   } catch (const Misuse& error) {
-    return note(function, error.what(), ncclInvalidUsage);
+    return note(error.what(), ncclInvalidUsage);
   } catch (const BadInput& error) {
-    return note(function, error.what(), ncclInvalidArgument);
+    return note(error.what(), ncclInvalidArgument);
   } catch (const PeerFailure& error) {
-    return note(function, error.what(), ncclRemoteError);
+    return note(error.what(), ncclRemoteError);
   } catch (const std::logic_error& error) {
-    return note(function, error.what(), ncclInternalError);
+    return note(error.what(), ncclInternalError);
   } catch (const std::exception& error) {
-    return note(function, error.what(), ncclSystemError);
+    return note(error.what(), ncclSystemError);
   } catch (...) {
-    return note(function, "an unknown exception", ncclInternalError);
+    return note("an unknown exception", ncclInternalError);
   }
 }
 

@@ -11,7 +11,8 @@
 namespace lockstep::runtime {
 
 /// For use in a catch block. Keeps the message for ncclGetLastError, and returns the code.
-ncclResult_t note_current_exception(const char* function) noexcept;
+/// With `announce`, it prints the message too, unless the process has done so before.
+ncclResult_t note_current_exception(const char* function, bool announce = true) noexcept;
 
 /// The last message that was noted in this process.
 std::string last_error();
@@ -23,6 +24,16 @@ ncclResult_t guarded(const char* function, Body body) noexcept {
     return ncclSuccess;
   } catch (...) {
     return note_current_exception(function);
+  }
+}
+
+/// For a step whose failure does not make its function fail.
+template <typename Body>
+void quietly(const char* function, Body body) noexcept {
+  try {
+    body();
+  } catch (...) {
+    note_current_exception(function, /*announce=*/false);
   }
 }
 

@@ -21,7 +21,7 @@ template <typename Complete>
 ncclResult_t submit(const Arguments& arguments, Complete complete) {
   return grouped(arguments.function, [&](Group& group) {
     const std::shared_ptr<Handle> handle = handle_of(arguments.comm);
-    const std::shared_ptr<Communicator>& communicator = handle->communicator.get();
+    const std::shared_ptr<Communicator>& communicator = handle->settled();
     const Rank rank = communicator->rank();
     const int ranks = communicator->ranks();
 
@@ -32,6 +32,9 @@ ncclResult_t submit(const Arguments& arguments, Complete complete) {
     kernels::Binding binding{.input = static_cast<const std::byte*>(arguments.input),
                              .output = static_cast<std::byte*>(arguments.output)};
     complete(call, binding, *handle, ranks);
+
+    // RCCL and NCCL drop a call with a count of 0, so other ranks need not make it.
+    if (call.count == 0 && !is_point_to_point(call.collective)) return communicator->check();
 
     if (input_bytes(call, ranks, rank) > 0_B) required(binding.input, "the send buffer");
     if (output_bytes(call, ranks, rank) > 0_B) required(binding.output, "the receive buffer");

@@ -1,6 +1,7 @@
 // The nccl functions that make communicators.
 #include "runtime/abi/boundary.hpp"
 #include "runtime/abi/handle.hpp"
+#include "runtime/bootstrap/comm_id.hpp"
 #include "runtime/communicator/regroup.hpp"
 
 namespace lockstep::runtime {
@@ -48,7 +49,10 @@ tuner::Settings settings_with(const ncclConfig_t& config) {
   if (config.netName != nullptr && variables["NCCL_NET"].empty()) {
     variables["NCCL_NET"] = config.netName;
   }
-  return tuner::Settings::from(variables, std::move(skipped));
+  tuner::Settings settings = tuner::Settings::from(variables, std::move(skipped));
+  // From here on, a refusal is announced as NCCL_DEBUG asks.
+  std::ignore = Log(settings.log);
+  return settings;
 }
 
 Admission admission_to(const JobId& job, int ranks, int rank, const tuner::Settings& settings,
@@ -72,26 +76,46 @@ ncclResult_t init_rank(const char* function, ncclComm_t* comm, int ranks, int ra
     Admission admission = admission_to(job_of(required(ids, "commIds")), ranks, rank,
                                        settings_with(read_config(given)));
     if (id_count < 1 || id_count > ranks) throw BadInput("{} ids for {} ranks", id_count, ranks);
+    if (admission.job.format != JobId::kFormat && !admission.settings.comm_id.empty()) {
+      admission.job = job_from_comm_id(admission.settings);
+    }
     // One meeting point is enough, since it only introduces neighbours.
-    if (rank > 0 && rank < id_count) {
+    if (rank > 0 && rank < id_count && !admission.job.prearranged) {
       dismiss_rendezvous(job_of(ids[rank]), mesh_options(admission.settings).local);
     }
     blocking = admission.settings.blocking;
     if (blocking) return open_at_group_end(group, *comm, std::move(admission));
     *comm = open_handle(std::move(admission), false);
   });
-  return result == ncclSuccess && !blocking ? ncclInProgress : result;
+  return result == ncclSuccess && !blocking && given != nullptr ? ncclInProgress : result;
 }
 
-/// `members` runs at the group's end, and gives the ranks of this one's new communicator.
-void open_child(Group& group, const std::shared_ptr<Communicator>& parent, ncclComm_t& child,
-                const ncclConfig_t* config, std::function<std::vector<Rank>()> members) {
-  child = nullptr;
-  const tuner::Settings settings =
-      config != nullptr ? settings_with(read_config(config)) : parent->settings();
-  group.add_task(parent.get(), [parent, &child, settings, find = std::move(members)] {
-    const std::vector<Rank> ranks = find();
-    if (!ranks.empty()) child = open_handle(admit_to_child(*parent, ranks, settings));
+using ChildMaker =
+    std::function<std::shared_ptr<Communicator>(Communicator& parent, Admission child)>;
+
+/// `make` runs at the group's end. If the parent or the child is non-blocking it runs in the
+/// background, and `*child` is set at once. It is null for a rank that gets no communicator.
+void open_child(Group& group, const std::shared_ptr<Handle>& handle, ncclComm_t* child,
+                const ncclConfig_t* config, Background::Queue queue, ChildMaker make) {
+  const std::shared_ptr<Communicator> parent = handle->communicator.get();
+  const Admission admission{.settings = config != nullptr ? settings_with(read_config(config))
+                                                          : parent->settings()};
+  const auto promise = std::make_shared<std::promise<std::shared_ptr<Communicator>>>();
+  const auto task = [parent, admission, promise, maker = std::move(make)] {
+    const std::stop_callback aborted_with_parent(
+        parent->mesh().wait_limit().stop,
+        [stop = admission.stop]() mutable { stop.request_stop(); });
+    try {
+      promise->set_value(maker(*parent, admission));
+    } catch (...) {
+      promise->set_exception(std::current_exception());
+      throw;
+    }
+  };
+  group.add_task(parent.get(), [=, &group] {
+    const bool blocking = parent->settings().blocking && admission.settings.blocking;
+    handle->run(queue, task, blocking || group.has_calls());
+    if (child != nullptr) *child = open_handle(admission.stop, promise->get_future());
   });
 }
 
@@ -103,7 +127,9 @@ extern "C" {
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   return guarded(__func__, [&] {
     required(uniqueId, "uniqueId") = {};
-    const JobId job = open_rendezvous(mesh_options(tuner::Settings::from_environment()).local);
+    const tuner::Settings settings = tuner::Settings::from_environment();
+    const JobId job = settings.comm_id.empty() ? open_rendezvous(mesh_options(settings).local)
+                                               : job_from_comm_id(settings);
     std::memcpy(uniqueId->internal, &job, sizeof job);
   });
 }
@@ -143,28 +169,39 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm,
                            ncclConfig_t* config) {
   return grouped(__func__, [&](Group& group) {
-    const std::shared_ptr<Communicator> parent = communicator_of(comm);
+    const std::shared_ptr<Handle> handle = handle_of(comm);
     if (color < NCCL_SPLIT_NOCOLOR) throw BadInput("colour {} is negative", color);
-    open_child(group, parent, required(newcomm, "newcomm"), config,
-               [=] { return split_members(parent->mesh(), color, key); });
+    required(newcomm, "newcomm") = nullptr;
+    open_child(group, handle, color >= 0 ? newcomm : nullptr, config, Background::Queue::all_ranks,
+               [=](Communicator& parent, Admission child) {
+                 return split(parent, color, key, std::move(child));
+               });
   });
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
                             ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags) {
   return grouped(__func__, [&](Group& group) {
-    const std::shared_ptr<Communicator> parent = communicator_of(comm);
+    const std::shared_ptr<Handle> handle = handle_of(comm);
     if (excludeRanksCount < 1) throw BadInput("there are no ranks to exclude");
     if ((shrinkFlags & ~NCCL_SHRINK_ABORT) != 0) throw BadInput("unknown flags {}", shrinkFlags);
     const std::span<const int> excluded(&required(excludeRanksList, "excludeRanksList"),
                                         excludeRanksCount);
-    std::vector<Rank> members = shrink_members(parent->mesh(), excluded);
-    open_child(group, parent, required(newcomm, "newcomm"), config, [=] {
-      if (shrinkFlags == NCCL_SHRINK_ABORT)
+    const std::vector<Rank> survivors = survivors_of(handle->communicator.get()->mesh(), excluded);
+    required(newcomm, "newcomm") = nullptr;
+    if (shrinkFlags == NCCL_SHRINK_ABORT) {
+      group.add_task(handle->communicator.get().get(), [handle] {
+        const std::shared_ptr<Communicator>& parent = handle->communicator.get();
+        // Its asynchronous error tells how a non-blocking shrink goes, and no longer how it ended.
+        if (!parent->settings().blocking) handle->revoked = true;
         parent->abort("the communicator was shrunk and aborted");
-      parent->settle();
-      return members;
-    });
+        parent->mesh().interrupt("the communicator was shrunk and aborted");
+      });
+    }
+    open_child(group, handle, newcomm, config, Background::Queue::survivors,
+               [=](Communicator& parent, Admission child) {
+                 return shrink(parent, survivors, std::move(child));
+               });
   });
 }
 

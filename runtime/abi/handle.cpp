@@ -14,34 +14,37 @@ struct OpenHandles {
 };
 
 /// Never destroyed: a communicator that is open at exit must not wait for its peers.
-OpenHandles& open_handles() {
-  static auto* const open = new OpenHandles;
-  return *open;
-}
+OpenHandles& open_handles() { return process_state<OpenHandles>(); }
 
 /// Programs often end without destroying their communicators.
 void linger_at_exit() {
-  OpenHandles& open = open_handles();
-  // In a forked child, the thread that holds the lock may not exist.
-  const std::unique_lock lock(open.mutex, std::try_to_lock);
-  if (!lock) return;
-  for (const auto& entry : open.handles) {
+  std::unique_lock lock(open_handles().mutex);
+  const auto handles = open_handles().handles;
+  lock.unlock();
+  for (const auto& entry : handles) {
     const Handle& handle = *entry.second;
-    if (handle.process != getpid() || !handle.ready()) continue;
-    guarded("exit", [&] { handle.communicator.get()->linger(); });
+    if (handle.inherited() || !handle.ready()) continue;
+    quietly("exit", [&] { handle.communicator.get()->linger(); });
   }
 }
 
 }  // namespace
 
 ncclComm_t open_handle(Admission admission, bool blocking) {
-  const auto handle = std::make_shared<Handle>();
-  handle->stop = admission.stop;
-  handle->communicator = std::async(
+  std::stop_source stop = admission.stop;
+  std::shared_future<std::shared_ptr<Communicator>> communicator = std::async(
       blocking ? std::launch::deferred : std::launch::async,
       [](Admission given) { return std::make_shared<Communicator>(std::move(given)); },
       std::move(admission));
-  if (blocking) handle->communicator.get();
+  if (blocking) communicator.get();
+  return open_handle(std::move(stop), std::move(communicator));
+}
+
+ncclComm_t open_handle(std::stop_source stop,
+                       std::shared_future<std::shared_ptr<Communicator>> communicator) {
+  const auto handle = std::make_shared<Handle>();
+  handle->stop = std::move(stop);
+  handle->communicator = std::move(communicator);
 
   OpenHandles& open = open_handles();
   const std::scoped_lock lock(open.mutex);
@@ -62,11 +65,14 @@ std::shared_ptr<Handle> find_handle(ncclComm_t comm) {
 std::shared_ptr<Handle> handle_of(ncclComm_t comm) {
   std::shared_ptr<Handle> handle = find_handle(comm);
   if (!handle) throw BadInput("the communicator is null, destroyed, or from another library");
+  if (handle->inherited()) {
+    throw Misuse("the communicator belongs to the process from which this one was forked");
+  }
   return handle;
 }
 
 std::shared_ptr<Communicator> communicator_of(ncclComm_t comm) {
-  return handle_of(comm)->communicator.get();
+  return handle_of(comm)->settled();
 }
 
 std::shared_ptr<Handle> close_handle(ncclComm_t comm) {

@@ -3,10 +3,11 @@
 #pragma once
 
 #include <lockstep/nccl.h>
-#include <unistd.h>
 
 #include <future>
 
+#include "base/forks.hpp"
+#include "runtime/abi/background.hpp"
 #include "runtime/communicator/communicator.hpp"
 
 namespace lockstep::runtime {
@@ -23,7 +24,24 @@ struct Handle {
   std::shared_future<std::shared_ptr<Communicator>> communicator;
   std::map<int, PremultipliedSum> operators;  ///< by ncclRedOp_t
   std::atomic<bool> revoked = false;
-  pid_t process = getpid();  ///< a forked child has the handle, but none of its threads
+  int made_at_depth = fork_depth();
+  Background background;
+
+  /// A forked child has its parent's handles, but none of their threads and sockets.
+  bool inherited() const { return made_at_depth != fork_depth(); }
+
+  /// Waits for the creation, and for what goes on in the background.
+  const std::shared_ptr<Communicator>& settled() const {
+    background.wait();
+    return communicator.get();
+  }
+
+  /// Runs the task here, after those in the background, or else adds it to them.
+  void run(Background::Queue queue, std::function<void()> task, bool blocking) {
+    if (!blocking) return background.start(queue, std::move(task));
+    background.wait();
+    task();
+  }
 
   bool ready() const {
     return communicator.wait_for(std::chrono::seconds(0)) != std::future_status::timeout;
@@ -32,10 +50,14 @@ struct Handle {
 
 /// Returns when the communicator exists, if `blocking`, and otherwise at once.
 ncclComm_t open_handle(Admission admission, bool blocking = true);
+/// For a communicator that the caller makes.
+ncclComm_t open_handle(std::stop_source stop,
+                       std::shared_future<std::shared_ptr<Communicator>> communicator);
 
 /// Null if `comm` is not open.
 std::shared_ptr<Handle> find_handle(ncclComm_t comm);
-/// These throw BadInput if `comm` is not open. The second waits for its creation.
+/// These throw BadInput if `comm` is not open. And they throw Misuse if it is inherited. The second
+/// waits until it has settled.
 std::shared_ptr<Handle> handle_of(ncclComm_t comm);
 std::shared_ptr<Communicator> communicator_of(ncclComm_t comm);
 

@@ -10,8 +10,10 @@ namespace {
 ncclResult_t close_with(const char* function, ncclComm_t comm, void (*end)(Handle&)) {
   return guarded(function, [&] {
     if (comm == nullptr) return;
+    // A worker's destructors may come here, and the communicator must live on in its parent.
+    if (const auto found = find_handle(comm); found && found->inherited()) return;
     const std::shared_ptr<Handle> handle = close_handle(comm);
-    guarded(function, [&] { end(*handle); });
+    quietly(function, [&] { end(*handle); });
   });
 }
 
@@ -26,6 +28,7 @@ ncclResult_t ncclGetVersion(int* version) {
 
 /// There is nothing to reset: each new communicator reads the variables.
 void ncclResetDebugInit() {}
+[[gnu::alias("ncclResetDebugInit")]] decltype(ncclResetDebugInit) ncclResetDebugInitInternal;
 
 const char* ncclGetErrorString(ncclResult_t result) {
   static constexpr std::array<const char*, ncclNumResults> kTexts{
@@ -46,7 +49,10 @@ const char* ncclGetLastError(ncclComm_t comm) {
   try {
     text = last_error();
     const std::shared_ptr<Handle> handle = find_handle(comm);
-    if (handle && handle->ready()) handle->communicator.get()->check();
+    if (handle && !handle->inherited() && handle->ready()) {
+      handle->communicator.get()->check();
+      handle->background.check();
+    }
   } catch (const std::exception& error) {
     text = error.what();
   }
@@ -57,18 +63,25 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   return guarded(__func__, [&] {
     const std::shared_ptr<Handle> handle = handle_of(comm);
     ncclResult_t& state = required(asyncError, "asyncError");
-    state = handle->ready() ? ncclSuccess : ncclInProgress;
-    if (state == ncclInProgress || handle->revoked) return;
-    state = guarded("asynchronous error", [&] { handle->communicator.get()->check(); });
+    state = handle->ready() && !handle->background.busy() ? ncclSuccess : ncclInProgress;
+    if (state == ncclInProgress) return;
+    state = guarded("asynchronous error", [&] {
+      handle->background.check();
+      // A revoked or shrunk communicator has ended because its owner wished it.
+      if (!handle->revoked) handle->communicator.get()->check();
+    });
   });
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
-  return guarded(__func__, [&] { required(count, "count") = communicator_of(comm)->ranks(); });
+  return guarded(__func__,
+                 [&] { required(count, "count") = handle_of(comm)->communicator.get()->ranks(); });
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
-  return guarded(__func__, [&] { required(rank, "rank") = index(communicator_of(comm)->rank()); });
+  return guarded(__func__, [&] {
+    required(rank, "rank") = index(handle_of(comm)->communicator.get()->rank());
+  });
 }
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
@@ -85,13 +98,16 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  return close_with(__func__, comm, [](Handle& handle) { handle.communicator.get()->finalize(); });
+  return close_with(__func__, comm, [](Handle& handle) { handle.settled()->finalize(); });
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return close_with(__func__, comm, [](Handle& handle) {
-    if (!handle.ready()) handle.stop.request_stop();
-    guarded("ncclCommAbort", [&] { handle.communicator.get()->linger(); });
+    if (!handle.ready()) {
+      handle.stop.request_stop();
+      return;
+    }
+    quietly("ncclCommAbort", [&] { handle.communicator.get()->linger(); });
     // The reason is set first, so that a call whose wait the stop ends reports it.
     handle.communicator.get()->abort("the communicator was aborted");
     handle.stop.request_stop();
@@ -105,6 +121,36 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
     const std::shared_ptr<Communicator>& communicator = handle->communicator.get();
     handle->revoked = true;
     communicator->abort("the communicator was revoked");
+  });
+}
+
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags) {
+  return grouped(__func__, [&](Group& group) {
+    const std::shared_ptr<Communicator> communicator = communicator_of(comm);
+    if ((flags & NCCL_SUSPEND_MEM) == 0) return;
+    group.add_task(communicator.get(), [communicator] { communicator->suspend(); });
+  });
+}
+
+ncclResult_t ncclCommResume(ncclComm_t comm) {
+  return grouped(__func__, [&](Group& group) {
+    const std::shared_ptr<Communicator> communicator = communicator_of(comm);
+    group.add_task(communicator.get(), [communicator] { communicator->resume(); });
+  });
+}
+
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
+  return guarded(__func__, [&] {
+    const std::shared_ptr<Communicator> communicator = communicator_of(comm);
+    std::uint64_t& result = required(value, "value");
+    switch (const auto which = std::bit_cast<int>(stat)) {
+      // Captured graphs hold the addresses of FIFOs and plans, so none can be given back.
+      case ncclStatGpuMemSuspend: result = 0; break;
+      case ncclStatGpuMemSuspended: result = communicator->suspended() ? 1 : 0; break;
+      case ncclStatGpuMemPersist:
+      case ncclStatGpuMemTotal: result = communicator->device().allocated().count; break;
+      default: throw BadInput("{} is not a memory statistic", which);
+    }
   });
 }
 

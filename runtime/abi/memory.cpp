@@ -1,24 +1,20 @@
 // The nccl functions that allocate and register memory.
+#include "backend/hip/gpu_device.hpp"
 #include "runtime/abi/boundary.hpp"
 #include "runtime/abi/handle.hpp"
 
 namespace lockstep::runtime {
 namespace {
 
-struct Allocations {
-  struct Entry {
-    std::shared_ptr<backend::Device> device;
-    backend::Memory memory;
-  };
-
-  std::mutex mutex;
-  std::map<const void*, Entry> by_address;
-};
-
-/// Never destroyed, since the GPU's runtime may be gone by then.
-Allocations& user_allocations() {
-  static auto* const allocations = new Allocations;
-  return *allocations;
+/// RCCL passes such memory to hipFree, and rccl-tests relies on that.
+void free_foreign(void* address) {
+  if (tuner::Settings::from_environment().backend == tuner::BackendKind::gpu) {
+    return backend::free_on_gpu(address);
+  }
+  Log::of_process().announce(
+      LogLevel::warn,
+      "the CPU backend cannot free memory that is not from ncclMemAlloc, and leaves it",
+      "ncclMemFree");
 }
 
 }  // namespace
@@ -30,20 +26,13 @@ ncclResult_t ncclMemAlloc(void** ptr, size_t size) {
   return guarded(__func__, [&] {
     required(ptr, "ptr") = nullptr;
     if (size == 0) return;
-    const auto device = open_device(tuner::Settings::from_environment());
-    const backend::Memory memory = device->allocate(Bytes{size}, backend::MemoryKind::device);
-    const std::scoped_lock lock(user_allocations().mutex);
-    user_allocations().by_address[memory.device] = {device, memory};
-    *ptr = memory.device;
+    *ptr = allocate_for_user(open_device(tuner::Settings::from_environment()), Bytes{size});
   });
 }
 
 ncclResult_t ncclMemFree(void* ptr) {
   return guarded(__func__, [&] {
-    std::unique_lock lock(user_allocations().mutex);
-    const auto freed = user_allocations().by_address.extract(ptr);
-    lock.unlock();
-    if (!freed && ptr != nullptr) throw BadInput("{} did not come from ncclMemAlloc", ptr);
+    if (ptr != nullptr && !free_for_user(ptr)) free_foreign(ptr);
   });
 }
 
@@ -57,7 +46,7 @@ ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** h
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
   return guarded(__func__, [&] {
-    const std::shared_ptr<Communicator> communicator = communicator_of(comm);
+    const std::shared_ptr<Communicator> communicator = handle_of(comm)->communicator.get();
     if (handle != nullptr) communicator->deregister_buffer(handle);
   });
 }
@@ -65,23 +54,34 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
                                     int winFlags) {
   return grouped(__func__, [&](Group& group) {
-    const std::shared_ptr<Communicator> communicator = communicator_of(comm);
+    const std::shared_ptr<Handle> handle = handle_of(comm);
+    const std::shared_ptr<Communicator> communicator = handle->communicator.get();
     required(win, "win") = nullptr;
     if ((winFlags & ~(NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING)) != 0) {
       throw BadInput("unknown window flags {}", winFlags);
     }
-    group.add_task(communicator.get(), [=] {
-      const SymmetricWindow& window = communicator->register_window(
-          static_cast<std::byte*>(buff), Bytes{size}, (winFlags & NCCL_WIN_COLL_SYMMETRIC) != 0);
-      *win = reinterpret_cast<ncclWindow_t>(const_cast<SymmetricWindow*>(&window));
+    group.add_task(communicator.get(), [=, &group] {
+      const auto window = std::make_shared<SymmetricWindow>();
+      const auto task = [communicator, window, buff, size, winFlags] {
+        communicator->register_window(window, static_cast<std::byte*>(buff), Bytes{size},
+                                      (winFlags & NCCL_WIN_COLL_SYMMETRIC) != 0);
+      };
+      handle->run(Background::Queue::all_ranks, task,
+                  communicator->settings().blocking || group.has_calls());
+      *win = reinterpret_cast<ncclWindow_t>(window.get());
     });
   });
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
   return guarded(__func__, [&] {
-    const std::shared_ptr<Communicator> communicator = communicator_of(comm);
-    if (win != nullptr) communicator->deregister_window(communicator->windows().at(win));
+    const std::shared_ptr<Handle> handle = handle_of(comm);
+    const std::shared_ptr<Communicator> communicator = handle->communicator.get();
+    if (win == nullptr) return;
+    // An abort may follow, so this does not wait for a registration that a peer holds up.
+    handle->run(
+        Background::Queue::all_ranks, [communicator, win] { communicator->deregister_window(win); },
+        !handle->background.busy());
   });
 }
 

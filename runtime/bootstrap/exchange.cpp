@@ -1,6 +1,5 @@
 #include "runtime/bootstrap/exchange.hpp"
 
-#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -19,6 +18,8 @@
 #include <set>
 #include <thread>
 
+#include "base/forks.hpp"
+
 namespace lockstep::runtime {
 namespace {
 
@@ -35,8 +36,6 @@ struct FrameHeader {
   std::uint32_t bytes;
   std::uint32_t refused;
 };
-
-void close_on_exec(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 
 /// A meeting point has a connection from every rank, and ranks that share a process have one for
 /// each pair. Twenty of those would use up the usual soft limit.
@@ -88,12 +87,12 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
       asio::post(loop_.context, [self = shared_from_this(), error] { self->close(error); });
       return;
     }
-    close_on_exec(socket_.native_handle());
+    keep_from_children(socket_.native_handle());
     socket_.async_connect(endpoint, then(&Link::begin));
   }
 
   void await_greeting() {
-    close_on_exec(socket_.native_handle());
+    keep_from_children(socket_.native_handle());
     greeting_timer_.expires_after(kGreetingTime);
     greeting_timer_.async_wait([self = shared_from_this()](std::error_code) {
       if (self->stranger()) self->close();
@@ -219,7 +218,7 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
 void Exchange::Loop::listen(const Address& local) {
   const tcp::endpoint endpoint(asio::ip::make_address(local.ip.text()), local.port);
   acceptor.open(endpoint.protocol());
-  close_on_exec(acceptor.native_handle());
+  keep_from_children(acceptor.native_handle());
   if (local.port != 0) acceptor.set_option(tcp::acceptor::reuse_address(true));
   // The kernel holds back a connection until it speaks, so a rank never waits among strangers.
   const int seconds = static_cast<int>(kGreetingTime.count());

@@ -121,7 +121,6 @@ std::unique_ptr<Mesh> join_launch(const LauncherInfo& launch, const MeshOptions&
     job = {.secret = {digest(occasion), digest(variable("LOCKSTEP_SECRET"))},
            .meeting_point = Address::resolve(master, static_cast<std::uint16_t>(port + 1)),
            .prearranged = true};
-    if (first) open_rendezvous(job.meeting_point, job.secret);
   } else {
     const std::string path = fmt::format(".lockstep-{:016x}.id", digest(occasion));
     job = first ? open_rendezvous(options.local) : await_id_file(path, options.wait_limit);

@@ -1,5 +1,7 @@
 #include "runtime/bootstrap/mesh.hpp"
 
+#include "base/hash.hpp"
+#include "model/machine/topology.hpp"
 #include "model/names.hpp"
 #include "runtime/common/errors.hpp"
 
@@ -9,24 +11,33 @@ namespace {
 /// How often a rank that waits for mail checks that the sender is still there.
 constexpr std::chrono::milliseconds kPingPeriod{250};
 constexpr std::chrono::seconds kPingTime{2};
-/// Twice the depth of the largest tree.
-constexpr int kLongestChain = 36;
-constexpr std::string_view kTreeTag = "tree";
 
 }  // namespace
 
-Mesh::Mesh(const JobId& job, Rank rank, int ranks, const MeshOptions& options)
-    : rank_(rank),
-      secret_(job.secret),
+Mesh::Mesh(const Secret& secret, const MeshOptions& options)
+    : secret_(secret),
       wait_limit_(options.wait_limit),
-      members_(ranks),
-      exchange_(options.local, job.secret,
+      ranks_bound_(kMaxRanks),
+      gatherer_(*this, options.founding),
+      exchange_(options.local, secret,
                 [this](const Packet& question, const Exchange::Reply& reply) {
                   answer(question, reply);
-                }) {
-  const Member self{rank, exchange_.address(), Name(options.host)};
-  for (const Member& neighbour : meet(exchange_, job, self, ranks, wait_limit_)) {
-    members_.at(index(neighbour.rank)) = neighbour;
+                }) {}
+
+Mesh::Mesh(const JobId& job, Rank rank, int ranks, const MeshOptions& options)
+    : Mesh(job.secret, options) {
+  rank_ = rank;
+  members_.resize(ranks);
+  ranks_bound_ = ranks;
+  const Member self = members_.at(index(rank)) = {rank, listener(), Name(options.host)};
+  gatherer_.approach_first_round();
+  try {
+    for (const Member& neighbour : meet(exchange_, job, self, ranks, wait_limit_)) {
+      members_.at(index(neighbour.rank)) = neighbour;
+    }
+  } catch (const MeetingLost& failure) {
+    gatherer_.abandon_first_round(failure.what());
+    throw;
   }
   for (const Packet& packet : all_gather("joining the job", pack(self))) {
     const auto member = unpack<Member>(packet);
@@ -34,9 +45,36 @@ Mesh::Mesh(const JobId& job, Rank rank, int ranks, const MeshOptions& options)
   }
 }
 
-std::string Mesh::describe(Rank rank) const {
+void Mesh::seat(Rank rank, std::vector<Member> members) {
+  rank_ = rank;
+  members_ = std::move(members);
+  ranks_bound_ = ranks();
+  for (int number = 0; Member& member : members_) {
+    parent_ranks_.push_back(std::exchange(member.rank, Rank{number++}));
+  }
+}
+
+Secret Mesh::secret_for_child(Team team, int colour) const {
+  const std::uint64_t round = gatherer_.next_round_digest(team);
+  return {hash_of(secret_[0], secret_[1], round, colour),
+          hash_of(secret_[1], secret_[0], round, colour)};
+}
+
+void Mesh::end_founding() {
+  parent_ranks_.clear();
+  gatherer_.end_founding();
+}
+
+std::string Mesh::describe_as(Rank rank, Rank number) const {
   const std::string_view host = member(rank).host.text();
-  return host.empty() ? fmt::format("rank {}", rank) : fmt::format("rank {} (host {})", rank, host);
+  return host.empty() ? fmt::format("rank {}", number)
+                      : fmt::format("rank {} (host {})", number, host);
+}
+
+std::string Mesh::describe(Rank rank) const { return describe_as(rank, rank); }
+
+std::string Mesh::describe_to_caller(Rank rank) const {
+  return describe_as(rank, parent_ranks_.empty() ? rank : parent_ranks_.at(index(rank)));
 }
 
 void Mesh::answer(const Packet& question, const Exchange::Reply& reply) {
@@ -44,11 +82,11 @@ void Mesh::answer(const Packet& question, const Exchange::Reply& reply) {
   const auto service = fields.take<Service>();
   const auto from = fields.take<Rank>();
   const auto body = fields.take<Packet>();
-  if (index(from) < 0 || index(from) >= ranks()) throw Failure("there is no rank {}", from);
+  if (index(from) < 0 || index(from) >= ranks_bound_) throw Failure("there is no rank {}", from);
 
   std::unique_lock lock(mutex_);
   acquaintances_.insert(from);
-  if (service == Service::whereabouts) return reply({Answer::Kind::given, pack(awaited_)});
+  if (service == Service::ping) return reply({Answer::Kind::given});
   if (service == Service::mail) {
     // The receipt leaves first: the mail may be the last thing that this process waits for.
     reply({Answer::Kind::given});
@@ -59,6 +97,7 @@ void Mesh::answer(const Packet& question, const Exchange::Reply& reply) {
     return;
   }
   lock.unlock();
+  if (service == Service::gather) return reply({Answer::Kind::given, gatherer_.answer(from, body)});
 
   const std::scoped_lock serving(handlers_mutex_);
   const Handler& handler = handlers_[service];
@@ -110,11 +149,6 @@ void Mesh::send(Rank to, std::string_view tag, std::string_view body, const Wait
   body_of(ask_all(Service::mail, {{to, pack(tag, body)}}, wait_limit).front(), to);
 }
 
-/// For a sender that will wait for `to` next, or needs nothing more from it.
-void Mesh::post(Rank to, std::string_view tag, std::string_view body) {
-  ask_all(Service::mail, {{to, pack(tag, body)}}, wait_limit_);
-}
-
 std::optional<Packet> Mesh::try_receive(Rank from, std::string_view tag) {
   return await_mail(from, tag, {.limit = {}});
 }
@@ -135,91 +169,18 @@ std::optional<Packet> Mesh::await_mail(Rank from, std::string_view tag,
 Packet Mesh::receive(Rank from, std::string_view tag) { return receive(from, tag, wait_limit_); }
 
 Packet Mesh::receive(Rank from, std::string_view tag, const WaitLimit& wait_limit) {
-  const auto await = [this](std::optional<Rank> rank) {
-    const std::scoped_lock lock(mutex_);
-    awaited_ = rank;
-  };
-  await(from);
   const auto deadline = std::chrono::steady_clock::now() + wait_limit.limit;
-  std::optional<Packet> body;
-  std::string trouble;
-  while (!(body = await_mail(from, tag, wait_limit.at_most(kPingPeriod))) && trouble.empty()) {
+  for (bool gone = false;;) {
+    // A sender that has gone may have left its mail just before.
+    if (auto body = await_mail(from, tag, wait_limit.at_most(kPingPeriod))) return std::move(*body);
     if (wait_limit.stop.stop_requested()) throw Failure("the wait was aborted");
-    const WaitLimit brief{kPingTime, wait_limit.stop};
-    if (std::chrono::steady_clock::now() >= deadline ||
-        ask_all(Service::whereabouts, {{from}}, brief).front().kind == Answer::Kind::gone) {
-      trouble = find_straggler(from, brief);
+    if (gone) throw Failure("{} has gone", describe(from));
+    if (std::chrono::steady_clock::now() >= deadline) {
+      throw Failure("{} has sent nothing in {} ms", describe(from), wait_limit.limit.count());
     }
+    const Answer answer = ask_all(Service::ping, {{from}}, {kPingTime, wait_limit.stop}).front();
+    gone = answer.kind == Answer::Kind::gone;
   }
-  // After a failure the trail stays, for the ranks that wait for this one to follow.
-  if (!body) throw Failure("{}", trouble);
-  await(std::nullopt);
-  return *body;
-}
-
-/// Follows who waits for whom, so that a rank which only waits is not blamed.
-std::string Mesh::find_straggler(Rank from, const WaitLimit& wait_limit) {
-  Rank suspect = from;
-  for (int hop = 0; hop < kLongestChain && member(suspect).address.port != 0; ++hop) {
-    const Answer answer = ask_all(Service::whereabouts, {{suspect}}, wait_limit).front();
-    if (answer.kind == Answer::Kind::gone) return describe(suspect) + " has gone";
-    if (!answer.given()) return describe(suspect) + " does not answer";
-    const auto next = unpack<std::optional<Rank>>(answer.body);
-    if (!next || *next == rank_) break;
-    suspect = *next;
-  }
-  return fmt::format("{} has not come after {} ms", describe(suspect), wait_limit_.limit.count());
-}
-
-std::vector<Packet> Mesh::all_gather(std::string_view what, const Packet& mine) {
-  try {
-    return gather_through_tree(what, mine);
-  } catch (const Failure& failure) {
-    // Passed along the tree, the first account of a failure becomes every rank's.
-    for (const Rank neighbour : tree_neighbours(rank_, ranks())) {
-      const Packet letter = pack(kTreeTag, pack(false, std::string_view(failure.what())));
-      ask_all(Service::mail, {{neighbour, letter}}, wait_limit_.at_most(kPingTime));
-    }
-    throw PeerFailure("{}: {}", what, failure.what());
-  }
-}
-
-/// Packets go up the tree, each with its rank, and the whole table comes down.
-std::vector<Packet> Mesh::gather_through_tree(std::string_view what, const Packet& mine) {
-  const auto hear = [&](Rank from) {
-    const Packet letter = receive(from, kTreeTag);
-    Unpacker fields(letter);
-    const bool fine = fields.take<bool>();
-    const auto occasion = fields.take<std::string>();
-    if (!fine) throw Failure("{}", occasion);
-    if (occasion != what) {
-      throw Failure("{} is in {}, but {} is in {}", describe(from), occasion, describe(rank_),
-                    what);
-    }
-    return fields.take<std::vector<Packet>>();
-  };
-
-  const std::vector<Rank> neighbours = tree_neighbours(rank_, ranks());
-  std::vector<Packet> entries{pack(rank_, mine)};
-  for (const Rank child : neighbours) {
-    if (child < rank_) continue;
-    for (Packet& entry : hear(child)) entries.push_back(std::move(entry));
-  }
-  if (index(rank_) > 0) {
-    post(neighbours.front(), kTreeTag, pack(true, what, entries));
-    entries = hear(neighbours.front());
-  }
-  for (const Rank child : neighbours) {
-    if (child > rank_) post(child, kTreeTag, pack(true, what, entries));
-  }
-
-  std::vector<Packet> table(ranks());
-  for (const Packet& entry : entries) {
-    Unpacker fields(entry);
-    const auto rank = fields.take<Rank>();
-    table.at(index(rank)) = fields.take<Packet>();
-  }
-  return table;
 }
 
 }  // namespace lockstep::runtime

@@ -8,14 +8,16 @@
 #include <optional>
 #include <set>
 
+#include "runtime/bootstrap/gather.hpp"
 #include "runtime/bootstrap/rendezvous.hpp"
 
 namespace lockstep::runtime {
 
 /// What a question is about.
 enum class Service : std::uint8_t {
-  mail,         ///< Mesh's own
-  whereabouts,  ///< Mesh's own
+  mail,    ///< Mesh's own
+  ping,    ///< Mesh's own
+  gather,  ///< Mesh's own
   local_fifos,
   proxy,
   status,
@@ -29,6 +31,9 @@ struct MeshOptions {
   Address local{Name("127.0.0.1")};  ///< where to listen
   std::string host = "localhost";    ///< for messages
   WaitLimit wait_limit;
+  /// Until Mesh::end_founding, the ranks go from one gather straight to the next. So each one's
+  /// time runs from the end of the last, and a stopped rank costs one time-out wherever it is met.
+  bool founding = false;
 };
 
 /// Any thread may call any member, but only one at a time may call the collective ones. Waits end
@@ -47,6 +52,19 @@ class Mesh {
   /// Collective: joins the job.
   Mesh(const JobId& job, Rank rank, int ranks, const MeshOptions& options);
 
+  /// A split or a shrink needs no meeting point. Each rank starts to listen, sends its `listener()`
+  /// to the others through the parent, and calls `seat`.
+  Mesh(const Secret& secret, const MeshOptions& options);
+  const Address& listener() const { return exchange_.address(); }
+  /// `members` are in their new order, and have their ranks in the parent.
+  void seat(Rank rank, std::vector<Member> members);
+  /// For a job that this one's next gather with `team` will found. `colour` tells such jobs apart.
+  Secret secret_for_child(Team team, int colour) const;
+  void end_founding();
+  /// Whether this rank is in a split or a registration. Peers that miss it in a call ask for that.
+  void set_setting_up(bool setting_up) { setting_up_ = setting_up; }
+  bool is_setting_up() const { return setting_up_; }
+
   Rank rank() const { return rank_; }
   int ranks() const { return static_cast<int>(members_.size()); }
   const Secret& secret() const { return secret_; }
@@ -54,10 +72,23 @@ class Mesh {
   const Member& member(Rank rank) const { return members_.at(index(rank)); }
   /// "rank 3 (host node17)"
   std::string describe(Rank rank) const;
+  /// The same, but until the founding ends with its rank in the parent, which the caller can
+  /// exclude.
+  std::string describe_to_caller(Rank rank) const;
 
   /// Collective: every rank's packet, by rank. `what` names the occasion, such as "ncclCommSplit".
-  std::vector<Packet> all_gather(std::string_view what, const Packet& mine);
+  /// If a rank dies or stops, all others either get the result or throw PeerFailure.
+  std::vector<Packet> all_gather(std::string_view what, const Packet& mine) {
+    return all_gather(what, mine, {}, wait_limit_);
+  }
+  /// Among the team's ranks, and in their order. No other rank need be alive.
+  std::vector<Packet> all_gather(std::string_view what, const Packet& mine, Team team,
+                                 const WaitLimit& wait_limit) {
+    return gatherer_.all_gather(what, mine, team, wait_limit);
+  }
   void barrier(std::string_view what) { all_gather(what, {}); }
+  /// The job has failed: gathers of all its ranks no longer wait, and throw `reason`.
+  void interrupt(std::string reason) { gatherer_.interrupt(std::move(reason)); }
 
   /// Mail with one sender and tag is received in order. Sending does not wait for a receive.
   void send(Rank to, std::string_view tag, std::string_view body);
@@ -81,25 +112,27 @@ class Mesh {
 
  private:
   void answer(const Packet& question, const Exchange::Reply& reply);
-  void post(Rank to, std::string_view tag, std::string_view body);
   std::optional<Packet> await_mail(Rank from, std::string_view tag, const WaitLimit& wait_limit);
-  std::string find_straggler(Rank from, const WaitLimit& wait_limit);
-  std::vector<Packet> gather_through_tree(std::string_view what, const Packet& mine);
+  std::string describe_as(Rank rank, Rank number) const;
 
-  Rank rank_;
+  Rank rank_{};
   Secret secret_;
   WaitLimit wait_limit_;
   std::vector<Member> members_;
+  std::vector<Rank>
+      parent_ranks_;  ///< by rank; empty unless a split or a shrink is founding the job
+  std::atomic<bool> setting_up_ = false;
+  std::atomic<int> ranks_bound_;  ///< of those who ask, which they may do before `seat`
 
   mutable std::mutex mutex_;
   std::condition_variable_any mail_came_;
   std::map<std::pair<Rank, std::string>, std::deque<Packet>> mail_;
-  std::optional<Rank> awaited_;
   std::set<Rank> acquaintances_;
 
   std::mutex handlers_mutex_;
   std::map<Service, Handler> handlers_;
 
+  Gatherer gatherer_;
   Exchange exchange_;  // last: its thread uses the rest
 };
 

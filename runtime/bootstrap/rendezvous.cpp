@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "model/names.hpp"
-#include "runtime/common/errors.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -16,6 +15,7 @@ namespace {
 constexpr std::chrono::seconds kVerdictTime{2};
 constexpr std::chrono::milliseconds kRedialTime{20};
 constexpr std::size_t kMostNamed = 8;
+constexpr std::string_view kMeetingOver = "the unique id has already been used";
 
 struct JoinRequest {
   Member member;
@@ -44,7 +44,7 @@ class Meeting {
       }
       reply({Answer::Kind::given, pack(neighbours)});
     }
-    refusal_ = "the unique id has already been used";
+    refusal_ = kMeetingOver;
   }
 
  private:
@@ -99,6 +99,20 @@ class Meeting {
   Exchange exchange_;  // last: its thread uses the rest
 };
 
+/// An address that is agreed beforehand serves many jobs, and the last meeting may still be
+/// closing.
+void open_prearranged(const JobId& job) {
+  const auto deadline = std::chrono::steady_clock::now() + kVerdictTime;
+  for (;; std::this_thread::sleep_for(kRedialTime)) {
+    try {
+      open_rendezvous(job.meeting_point, job.secret);
+      return;
+    } catch (const Failure&) {
+      if (std::chrono::steady_clock::now() >= deadline) throw;
+    }
+  }
+}
+
 }  // namespace
 
 JobId open_rendezvous(const Address& local, const Secret& secret) {
@@ -135,8 +149,9 @@ std::vector<Member> meet(Exchange& exchange, const JobId& job, const Member& sel
         .front();
   };
   const auto deadline = std::chrono::steady_clock::now() + wait_limit.limit;
+  if (job.prearranged && index(self.rank) == 0) open_prearranged(job);
   Answer answer = arrive();
-  while (answer.kind == Answer::Kind::gone && job.prearranged &&
+  while (job.prearranged && (answer.kind == Answer::Kind::gone || answer.body == kMeetingOver) &&
          std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(kRedialTime);
     answer = arrive();
@@ -144,7 +159,12 @@ std::vector<Member> meet(Exchange& exchange, const JobId& job, const Member& sel
   if (answer.given()) return unpack<std::vector<Member>>(answer.body);
   if (answer.kind == Answer::Kind::refused) throw PeerFailure("{}", answer.body);
   if (wait_limit.stop.stop_requested()) throw Failure("aborted while waiting for the other ranks");
-  throw Failure(
+  if (job.prearranged) {
+    throw MeetingLost(
+        "no answer from rank 0 at {}: {}. It has not started, or has another LOCKSTEP_SECRET",
+        job.meeting_point.text(), answer.kind == Answer::Kind::gone ? answer.body : "timed out");
+  }
+  throw MeetingLost(
       "no answer from the process that made the unique id (as a rule, rank 0) at {}: {}. It has "
       "ended, the id was used before, or NCCL_SOCKET_IFNAME names a network that does not reach it",
       job.meeting_point.text(), answer.kind == Answer::Kind::gone ? answer.body : "timed out");

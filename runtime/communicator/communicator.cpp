@@ -16,18 +16,26 @@ static_assert(kMaxCallsPerPlan <= kernels::kMaxBindings);
 constexpr std::chrono::microseconds kSettlePoll{100};
 constexpr std::chrono::seconds kLingerTime{1};
 
-MeshOptions abortable_options(const Admission& admission) {
-  MeshOptions options = mesh_options(admission.settings);
-  options.wait_limit.stop = admission.stop.get_token();
-  return options;
+std::shared_ptr<Mesh> mesh_for(const Admission& admission) {
+  if (admission.mesh) return admission.mesh;
+  return std::make_shared<Mesh>(admission.job, admission.rank, admission.ranks,
+                                admission.mesh_options());
 }
 
 }  // namespace
 
+MeshOptions Admission::mesh_options() const {
+  MeshOptions options = runtime::mesh_options(settings);
+  options.wait_limit.stop = stop.get_token();
+  options.founding = true;
+  return options;
+}
+
 Communicator::Communicator(Admission admission)
     : log_(admission.settings.open_log()),
       device_(admission.device),
-      mesh_(admission.job, admission.rank, admission.ranks, abortable_options(admission)),
+      shared_mesh_(mesh_for(admission)),
+      mesh_(*shared_mesh_),
       job_(survey_job(mesh_, *device_, admission.settings, log_)),
       selector_(job_.topology, std::move(admission.settings)),
       monitor_(*device_, job_.topology, rank()),
@@ -41,8 +49,10 @@ Communicator::Communicator(Admission admission)
                   [this](std::string diagnosis) { watchdog_.report(std::move(diagnosis)); }},
                  windows_),
       order_(*device_),
+      registrations_(remote_.get()),
       arguments_{.context = monitor_.context(), .threads = topology().capabilities().threads} {
   mesh_.barrier("creating a communicator");
+  mesh_.end_founding();
   log_.info(Subsystem::init, "rank {} of {} on {} ({}), node {} of {}, machine {}", rank(), ranks(),
             device_->info().name, device_->info().arch, topology().place(rank()).node,
             topology().nodes(), topology().machine().name);
@@ -101,6 +111,8 @@ void Communicator::prepare_one_sided(Batch& batch) {
 void Communicator::prepare(Batch& batch) {
   check();
   if (finalized_) throw Misuse("the communicator has been finalized");
+  if (suspended_) throw Misuse("the communicator is suspended: ncclCommResume must come first");
+  in_call_ = true;
   capture_ = device_->capture_of(batch.streams().front());
   for (const backend::Stream stream : batch.streams().subspan(1)) {
     if (device_->capture_of(stream) != capture_) {
@@ -108,18 +120,23 @@ void Communicator::prepare(Batch& batch) {
     }
   }
 
+  tidy_registrations(/*may_release=*/!capture_);
   prepare_one_sided(batch);
   for (std::size_t i = 0; i < batch.calls().size(); ++i) {
     Call& call = batch.calls()[i];
     kernels::Binding& binding = batch.bindings()[i];
     bind(call, binding);
     const std::uint64_t number = calls_.add(call, binding.signature);
-    if (call.collective != Collective::sendrecv) stamp(binding.signature, calls_.collectives());
     if (i == 0) arguments_.ticket = number;
     if (log_.enabled(LogLevel::info, Subsystem::coll)) {
       log_.info(Subsystem::coll, "rank {}, call {}: {}", rank(), number,
                 describe(binding.signature));
     }
+    if (moves_plain_bytes(call.collective)) {
+      forget_type(call);
+      binding.signature = signature_of(call);
+    }
+    if (call.collective != Collective::sendrecv) stamp(binding.signature, calls_.collectives());
   }
   try {
     prepared_ = &plans_.launches_for(batch.calls(), arguments_.ticket, capture_.has_value());
@@ -131,6 +148,7 @@ void Communicator::prepare(Batch& batch) {
 
 void Communicator::launch(Batch& batch) {
   if (prepared_->empty() && batch.one_sided().empty()) return;
+  watchdog_.expect_work();
   order_.begin(batch.streams(), capture_);
   one_sided_.launch(before_launches_, batch.streams().front());
   for (const std::shared_ptr<const LoadedPlan>& loaded : *prepared_) {
@@ -157,45 +175,70 @@ void Communicator::launch(Batch& batch) {
 
 void Communicator::complete(const Batch& batch) {
   for (const backend::Stream stream : batch.streams()) device_->flush(stream);
+  in_call_ = false;
   check();
 }
 
-const SymmetricWindow& Communicator::register_window(std::byte* start, Bytes size,
-                                                     bool for_collectives) {
-  check();
-  const SymmetricWindow& window =
-      windows_.add(start, size, for_collectives && settings().win_enable);
-  if (remote_ != nullptr) remote_->register_buffer(start, size);
-  one_sided_.add_window(window);
-  log_.info(Subsystem::reg, "window {} of {}: collectives {} it in place", window.number,
-            readable(size), window.for_collectives ? "can use" : "cannot use");
-  return window;
+void Communicator::set_up(const std::function<void()>& step) {
+  mesh_.set_setting_up(true);
+  const auto leave = [](Mesh* mesh) { mesh->set_setting_up(false); };
+  const std::unique_ptr<Mesh, decltype(leave)> leaving(&mesh_, leave);
+  try {
+    step();
+  } catch (const PeerFailure& failure) {
+    if (mesh_.wait_limit().stop.stop_requested()) throw;
+    watchdog_.fail_setup(failure.what());
+  }
 }
 
-void Communicator::deregister_window(const SymmetricWindow& window) {
-  settle();
-  if (remote_ != nullptr) remote_->deregister_buffer(window.start, window.sizes[index(rank())]);
-  one_sided_.remove_window(window);
-  windows_.remove(window);
+void Communicator::register_window(const std::shared_ptr<SymmetricWindow>& window, std::byte* start,
+                                   Bytes size, bool for_collectives) {
+  check();
+  tidy_registrations(/*may_release=*/false);
+  set_up([&] {
+    windows_.add(window, start, size, for_collectives && settings().win_enable);
+    window->registration = registrations_.add(start, size, /*for_nics=*/true);
+    one_sided_.add_window(*window);
+  });
+  log_.info(Subsystem::reg, "window {} of {}: collectives {} it in place", window->number,
+            readable(size), window->for_collectives ? "can use" : "cannot use");
+}
+
+void Communicator::deregister_window(const void* handle) {
+  windows_.retire(handle);
+  if (!in_call_ && order_.idle()) release_windows();
+}
+
+void Communicator::release_windows() {
+  for (const SymmetricWindow& window : windows_.release_retired()) {
+    if (window.registration != nullptr) registrations_.remove(window.registration);
+    one_sided_.remove_window(window);
+  }
+}
+
+/// It comes before every use of a registration, so that none is used whose memory has been freed.
+void Communicator::tidy_registrations(bool may_release) {
+  if (const std::uint64_t frees = user_frees(); std::exchange(frees_seen_, frees) != frees) {
+    windows_.retire_freed();
+    registrations_.withdraw_freed();
+  }
+  if (may_release && windows_.has_retired() && order_.idle()) release_windows();
 }
 
 void* Communicator::register_buffer(std::byte* start, Bytes size) {
-  if (remote_ != nullptr && settings().local_register) remote_->register_buffer(start, size);
-  return static_cast<void*>(&registered_.emplace_back(start, size.count));
+  tidy_registrations(/*may_release=*/false);
+  return registrations_.add(start, size, settings().local_register);
 }
 
-void Communicator::deregister_buffer(const void* registration) {
-  const auto entry = std::ranges::find_if(registered_, [&](const std::span<std::byte>& each) {
-    return static_cast<const void*>(&each) == registration;
-  });
-  if (entry == registered_.end()) {
-    throw BadInput("{} is not a registration of this communicator", registration);
-  }
-  // It must not wait for running calls: PyTorch deregisters its buffers before it aborts them.
-  if (remote_ != nullptr && settings().local_register) {
-    remote_->deregister_buffer(entry->data(), Bytes{entry->size()});
-  }
-  registered_.erase(entry);
+void Communicator::suspend() {
+  if (suspended_) throw Misuse("the communicator is suspended already");
+  settle();
+  check();
+  suspended_ = true;
+}
+
+void Communicator::resume() {
+  if (!std::exchange(suspended_, false)) throw Misuse("the communicator is not suspended");
 }
 
 /// The watchdog bounds a launch that has started. This bounds one that its stream never reaches.

@@ -6,6 +6,7 @@
 #include "runtime/launch/plan_cache.hpp"
 #include "runtime/launch/stream_order.hpp"
 #include "runtime/one_sided/one_sided.hpp"
+#include "runtime/windows/registrations.hpp"
 #include "runtime/windows/windows.hpp"
 #include "tuner/select/select.hpp"
 
@@ -19,9 +20,13 @@ struct Admission {
   tuner::Settings settings;
   std::shared_ptr<backend::Device> device;
   std::stop_source stop;  ///< ends the waits of joining, and those that come later
+  /// From a split or a shrink, whose ranks have met already. `job` is then not used.
+  std::shared_ptr<Mesh> mesh;
+
+  MeshOptions mesh_options() const;
 };
 
-/// One thread at a time may use it, but any may call `check` and `abort`.
+/// One thread at a time may use it, but any may call `check`, `abort` and the two that deregister.
 class Communicator {
  public:
   /// Collective.
@@ -51,12 +56,23 @@ class Communicator {
   /// Runs what is on the CPU's null stream, and reports a failure.
   void complete(const Batch& batch);
 
-  /// Collective.
-  const SymmetricWindow& register_window(std::byte* start, Bytes size, bool for_collectives);
-  void deregister_window(const SymmetricWindow& window);
+  /// Collective. It fills in `window`, whose address is the handle.
+  void register_window(const std::shared_ptr<SymmetricWindow>& window, std::byte* start, Bytes size,
+                       bool for_collectives);
+  /// It does not wait: calls that are running keep the window until they end.
+  void deregister_window(const void* handle);
   /// The result stands for the registration.
   void* register_buffer(std::byte* start, Bytes size);
-  void deregister_buffer(const void* registration);
+  void deregister_buffer(const void* registration) { registrations_.remove(registration); }
+
+  /// Runs a step that all ranks take together. If a peer fails it, the communicator ends on all
+  /// ranks, since some of them may have finished the step and be waiting in a later one.
+  void set_up(const std::function<void()>& step);
+
+  /// Settles, and refuses calls until `resume`. Both throw Misuse if it is in that state already.
+  void suspend();
+  void resume();
+  bool suspended() const { return suspended_; }
 
   /// Throws Misuse or PeerFailure, with the diagnosis, once the communicator has failed.
   void check() { watchdog_.check(); }
@@ -74,12 +90,15 @@ class Communicator {
   std::vector<Plan> plan(std::span<const Call> group) const;
   void bind(Call& call, kernels::Binding& binding) const;
   void prepare_one_sided(Batch& batch);
+  void tidy_registrations(bool may_release);
+  void release_windows();
   void on_failure(const Verdict& verdict) const;
   void dump_calls() const;
 
   Log log_;
   std::shared_ptr<backend::Device> device_;
-  Mesh mesh_;
+  std::shared_ptr<Mesh> shared_mesh_;
+  Mesh& mesh_;
   JobInfo job_;
   tuner::Selector selector_;
   KernelMonitor monitor_;
@@ -91,7 +110,10 @@ class Communicator {
   Windows windows_;
   OneSided one_sided_;
   StreamOrder order_;
-  std::list<std::span<std::byte>> registered_;
+  Registrations registrations_;
+  std::uint64_t frees_seen_ = 0;
+  std::atomic<bool> in_call_ = false;  ///< from `prepare` to `complete`
+  bool suspended_ = false;
   bool finalized_ = false;
 
   // From `prepare` to `launch`.

@@ -23,6 +23,8 @@ class Group {
   /// For work that waits for other ranks, which this thread may also drive. Tasks with one `owner`
   /// run in order, and those of different owners side by side.
   void add_task(const void* owner, std::function<void()> task);
+  /// Whether calls will be launched after the tasks, which must then have finished.
+  bool has_calls() const { return used_ > 0; }
   /// A call was refused, so the group's end runs nothing and throws `error`.
   void spoil(std::exception_ptr error);
 

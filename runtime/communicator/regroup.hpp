@@ -5,15 +5,17 @@
 
 namespace lockstep::runtime {
 
-/// Collective. The ranks that gave this colour, by key and then by rank; none for a negative
-/// colour.
-std::vector<Rank> split_members(Mesh& mesh, int colour, int key);
-
 /// The ranks that are not excluded. Throws BadInput if this one is.
-std::vector<Rank> shrink_members(const Mesh& mesh, std::span<const int> excluded);
+std::vector<Rank> survivors_of(const Mesh& mesh, std::span<const int> excluded);
 
-/// Each of `members` calls it, and no other rank need be alive.
-Admission admit_to_child(Communicator& parent, const std::vector<Rank>& members,
-                         const tuner::Settings& settings);
+// Of `child`, these two need only the settings and the stop source. If a peer fails them, they name
+// it by its rank in the parent.
+
+/// Collective. The communicator of the ranks that gave this colour, ordered by key and then by
+/// rank; null for a negative colour.
+std::shared_ptr<Communicator> split(Communicator& parent, int colour, int key, Admission child);
+
+/// Each of the survivors calls it, and no other rank need be alive.
+std::shared_ptr<Communicator> shrink(Communicator& parent, Team survivors, Admission child);
 
 }  // namespace lockstep::runtime

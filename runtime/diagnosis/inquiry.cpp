@@ -15,7 +15,7 @@ std::vector<Mesh::Question> same_question(const std::set<Rank>& peers, const Pac
 }  // namespace
 
 Inquiry::Inquiry(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log,
-                 std::function<void()> on_verdict)
+                 std::function<void(const Verdict&)> on_verdict)
     : mesh_(mesh), monitor_(monitor), log_(log), on_verdict_(std::move(on_verdict)) {
   mesh_.serve(Service::status, [this](Rank from, std::string_view question) {
     const auto theirs = unpack<std::vector<CallRecord>>(question);
@@ -38,13 +38,13 @@ Inquiry::~Inquiry() {
   }
 }
 
-void Inquiry::set_verdict(Verdict verdict) {
+void Inquiry::set_verdict(const Verdict& verdict) {
   {
     const std::scoped_lock lock(mutex_);
     if (verdict_) return;
-    verdict_ = std::move(verdict);
+    verdict_ = verdict;
   }
-  on_verdict_();
+  on_verdict_(verdict);
 }
 
 std::optional<Verdict> Inquiry::verdict() const {
@@ -66,7 +66,8 @@ Testimony Inquiry::testify(std::vector<CallRecord> calls) const {
   return {.collectives = log_.collectives(),
           .awaited = {awaited.begin(), awaited.end()},
           .calls = std::move(calls),
-          .verdict = verdict().value_or(Verdict{})};
+          .verdict = verdict().value_or(Verdict{}),
+          .setting_up = mesh_.is_setting_up()};
 }
 
 Inquiry::Testimonies Inquiry::ask(const std::set<Rank>& peers, const std::vector<CallRecord>& calls,

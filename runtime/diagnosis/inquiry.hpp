@@ -14,13 +14,13 @@ class Inquiry {
 
   /// `on_verdict` runs when the verdict is first set, on the thread that sets it.
   Inquiry(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log,
-          std::function<void()> on_verdict);
+          std::function<void(const Verdict&)> on_verdict);
   Inquiry(const Inquiry&) = delete;
   Inquiry& operator=(const Inquiry&) = delete;
   ~Inquiry();
 
   /// The first one stands, whether it was reached here or heard from a peer.
-  void set_verdict(Verdict verdict);
+  void set_verdict(const Verdict& verdict);
   std::optional<Verdict> verdict() const;
   /// Tells the ranks 1, 2, 4... ahead, who do likewise: a few dead ones cannot stop the news.
   void spread_verdict(const WaitLimit& wait_limit);
@@ -45,7 +45,7 @@ class Inquiry {
   Mesh& mesh_;
   const KernelMonitor& monitor_;
   const CallLog& log_;
-  std::function<void()> on_verdict_;
+  std::function<void(const Verdict&)> on_verdict_;
   mutable std::mutex mutex_;
   std::optional<Verdict> verdict_;
   Testimonies farewells_;

@@ -23,8 +23,13 @@ std::optional<Difference> first_difference(const kernels::Signature& a,
     return Difference{field, fmt::format("{}", ours), fmt::format("{}", theirs)};
   };
   if (a.collective != b.collective) return difference("collective", a.collective, b.collective);
-  if (a.type != b.type) return difference("data type", a.type, b.type);
-  if (a.count != b.count) return difference("count", a.count, b.count);
+  if (a.type == b.type) {
+    if (a.count != b.count) return difference("count", a.count, b.count);
+  } else if (!moves_plain_bytes(a.collective)) {
+    return difference("data type", a.type, b.type);
+  } else if (size_of(a.type) * a.count != size_of(b.type) * b.count) {
+    return difference("number of bytes", size_of(a.type) * a.count, size_of(b.type) * b.count);
+  }
   if (a.op != b.op) return difference("operator", a.op, b.op);
   if (a.detail == b.detail) return std::nullopt;
   if (detail_of(a) == detail_of(b)) {
@@ -50,7 +55,7 @@ Verdict mismatch_verdict(std::string_view call, Difference difference, Rank self
 }
 
 /// Why a rank may be at fault, the most telling first.
-enum class Suspicion : std::uint8_t { dead, absent, silent, left, idle };
+enum class Suspicion : std::uint8_t { dead, absent, silent, left, setting_up, idle };
 
 std::optional<Suspicion> suspicion_of(Rank self, const CallRecord& call, Rank rank,
                                       const Testimony& testimony) {
@@ -58,6 +63,7 @@ std::optional<Suspicion> suspicion_of(Rank self, const CallRecord& call, Rank ra
   if (testimony.presence == Presence::silent) return Suspicion::silent;
   if (testimony.presence != Presence::here) return Suspicion::left;
   if (!testimony.awaited.empty()) return std::nullopt;
+  if (testimony.setting_up) return Suspicion::setting_up;
   if (call.role == CallRecord::Role::collective) {
     return testimony.collectives < call.ordinal ? Suspicion::absent : Suspicion::idle;
   }
@@ -94,7 +100,7 @@ std::vector<Rank> wait_closure(Rank first, const std::map<Rank, Testimony>& test
 }  // namespace
 
 Packet Testimony::packed() const {
-  return pack(presence, collectives, awaited, calls, verdict.text, verdict.misuse);
+  return pack(presence, collectives, awaited, calls, verdict.text, verdict.misuse, setting_up);
 }
 
 Testimony Testimony::unpacked(std::string_view packet) {
@@ -103,7 +109,8 @@ Testimony Testimony::unpacked(std::string_view packet) {
           fields.take<std::uint64_t>(),
           fields.take<std::vector<Rank>>(),
           fields.take<std::vector<CallRecord>>(),
-          {fields.take<std::string>(), fields.take<bool>()}};
+          {fields.take<std::string>(), fields.take<bool>()},
+          fields.take<bool>()};
 }
 
 std::optional<Verdict> compare_calls(Rank self, const std::vector<CallRecord>& ours, Rank peer,

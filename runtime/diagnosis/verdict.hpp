@@ -25,6 +25,7 @@ struct Testimony {
   std::vector<Rank> awaited;      ///< by its running kernel
   std::vector<CallRecord> calls;  ///< its side of those that it was asked about, or its last ones
   Verdict verdict;                ///< with no text unless it has one
+  bool setting_up = false;        ///< it is in a split or a registration, and may be waiting there
 
   Packet packed() const;
   static Testimony unpacked(std::string_view packet);

@@ -11,6 +11,10 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kTick{40};
+/// The pause after kTicksBeforeDozing with no kernel. A graph's replay comes unannounced, so it
+/// ends.
+constexpr milliseconds kDoze{1000};
+constexpr int kTicksBeforeDozing = 5;
 constexpr milliseconds kFirstInquiry{80};
 constexpr milliseconds kLongestPause{500};
 constexpr milliseconds kAuditPeriod{200};
@@ -43,7 +47,7 @@ Watchdog::Watchdog(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log,
       monitor_(monitor),
       log_(log),
       on_failure_(std::move(on_failure)),
-      inquiry_(mesh, monitor, log, [this] { wake(); }),
+      inquiry_(mesh, monitor, log, [this](const Verdict& verdict) { on_verdict(verdict); }),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 Watchdog::~Watchdog() {
@@ -56,6 +60,35 @@ void Watchdog::wake() {
   const std::scoped_lock lock(mutex_);
   woken_ = true;
   changed_.notify_all();
+}
+
+/// Ranks that have the verdict never come to a split or a registration, so none may wait for them.
+/// After calls that merely differ, all can still come.
+void Watchdog::on_verdict(const Verdict& verdict) {
+  if (!verdict.misuse) mesh_.interrupt(verdict.text);
+  wake();
+}
+
+void Watchdog::fail_setup(std::string diagnosis) {
+  report(diagnosis);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return outcome_.has_value(); });
+  const bool thread_has_ended = aborted_;
+  lock.unlock();
+  if (thread_has_ended) inquiry_.spread_verdict({kAnswerTime});
+  const Verdict verdict = *inquiry_.verdict();
+  throw PeerFailure("{}", verdict.misuse ? std::move(diagnosis) : verdict.text);
+}
+
+milliseconds Watchdog::next_pause() {
+  const std::uint64_t finished = kernels::load_acquire(monitor_.status().finished);
+  const bool roused = quiet_ticks_ == kTicksBeforeDozing && !dozing_;
+  const bool quiet = std::exchange(finished_, finished) == finished && !roused &&
+                     !monitor_.is_running() && monitor_.waits().empty();
+  quiet_ticks_ = quiet ? std::min(quiet_ticks_ + 1, kTicksBeforeDozing) : 0;
+  const bool dozes = quiet_ticks_ == kTicksBeforeDozing;
+  dozing_ = dozes;
+  return dozes ? kDoze : kTick;
 }
 
 void Watchdog::abort(std::string_view reason) {
@@ -77,8 +110,9 @@ void Watchdog::throw_verdict() {
 void Watchdog::run(const std::stop_token& stop) {
   Clock::time_point next_audit = Clock::now() + kAuditPeriod;
   while (!inquiry_.verdict()) {
+    const milliseconds pause = next_pause();
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, stop, kTick, [&] { return std::exchange(woken_, false); });
+    changed_.wait_for(lock, stop, pause, [&] { return std::exchange(woken_, false); });
     if (stop.stop_requested() || aborted_) return;
     // Read under the lock, so that the flag of a local abort is not taken for a kernel's.
     const bool kernel_gave_up = monitor_.aborted();
@@ -108,9 +142,12 @@ void Watchdog::run(const std::stop_token& stop) {
   changed_.notify_all();
 }
 
-/// Steps of different calls met because of an earlier one, in which a rank waited for nobody.
+/// The call logs can say more than the headers. Steps of different calls met because of an earlier
+/// one, in which a rank waited for nobody; and a call that moves plain bytes has no type on the
+/// wire.
 Verdict Watchdog::explain(const kernels::Mismatch& mismatch, const std::stop_token& stop) {
-  if (stamp_of(mismatch.ours.signature) != stamp_of(mismatch.theirs.signature)) {
+  if (stamp_of(mismatch.ours.signature) != stamp_of(mismatch.theirs.signature) ||
+      moves_plain_bytes(mismatch.ours.signature.collective)) {
     const std::vector<CallRecord> calls = log_.last(kAuditedCalls);
     const auto testimonies = inquiry_.ask({mismatch.peer}, calls, {kAnswerTime, stop});
     if (auto verdict = inquiry_.examine(calls, testimonies)) return std::move(*verdict);
@@ -129,7 +166,7 @@ void Watchdog::audit() {
   const Testimony testimony =
       inquiry_.ask({next}, calls, mesh_.wait_limit().at_most(kAnswerTime)).at(next);
   if (auto verdict = compare_calls(mesh_.rank(), calls, next, testimony.calls, inquiry_.namer())) {
-    inquiry_.set_verdict(std::move(*verdict));
+    inquiry_.set_verdict(*verdict);
     monitor_.abort();
   }
   const bool may_catch_up = testimony.presence == Testimony::Presence::here;
@@ -191,8 +228,7 @@ void Watchdog::inquire(const std::vector<Stall>& stalls, const std::stop_token& 
   for (const Stall& stall : stalls) peers.insert(stall.wait.peer);
   const std::vector<CallRecord> calls = calls_of(stalls);
   const Inquiry::Testimonies testimonies = inquiry_.ask(peers, calls, {kAnswerTime, stop});
-  if (auto verdict = inquiry_.examine(calls, testimonies))
-    inquiry_.set_verdict(std::move(*verdict));
+  if (auto verdict = inquiry_.examine(calls, testimonies)) inquiry_.set_verdict(*verdict);
 
   const bool someone_gone = std::ranges::any_of(testimonies, [](const auto& entry) {
     const Testimony::Presence presence = entry.second.presence;

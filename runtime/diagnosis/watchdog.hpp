@@ -26,12 +26,19 @@ class Watchdog {
     report(std::move(diagnosis));
     throw_verdict();
   }
+  /// Likewise for a split or a registration that a peer has failed. It also works after `abort`.
+  [[noreturn]] void fail_setup(std::string diagnosis);
   /// Ends this rank's kernels, and tells no one until it leaves.
   void abort(std::string_view reason);
 
   /// Throws Misuse or PeerFailure once the communicator has ended.
   void check() {
     if (monitor_.aborted()) throw_verdict();
+  }
+
+  /// Call it with each launch. While nothing runs, the thread looks only seldom.
+  void expect_work() {
+    if (dozing_.load(std::memory_order_relaxed) && dozing_.exchange(false)) wake();
   }
 
   /// Compares with the next rank the calls in which this one may not have waited for anybody.
@@ -42,6 +49,8 @@ class Watchdog {
 
   void run(const std::stop_token& stop);
   void wake();
+  void on_verdict(const Verdict& verdict);
+  std::chrono::milliseconds next_pause();
   Verdict explain(const kernels::Mismatch& mismatch, const std::stop_token& stop);
   void inspect(const std::stop_token& stop);
   std::vector<Stall> find_stalls(Clock::time_point now);
@@ -61,9 +70,12 @@ class Watchdog {
   bool aborted_ = false;
   std::optional<Verdict> outcome_;          ///< what calls report
   std::atomic<std::uint64_t> audited_ = 0;  ///< the ordinal of a collective
+  std::atomic<bool> dozing_ = false;
 
   // These belong to the thread.
   std::uint64_t sequence_ = 0;
+  std::uint64_t finished_ = 0;
+  int quiet_ticks_ = 0;
   std::map<std::uint64_t, Clock::time_point> waiting_since_;  ///< by packed Wait
   Clock::time_point next_inquiry_;
   std::optional<Clock::time_point> peer_gone_since_;

@@ -133,7 +133,12 @@ std::vector<kernels::Endpoint> LocalFifos::connect(std::span<const FifoUse> uses
     const auto joined = [&](const Offer& ours) { return end_of(ours.fifo, ours.sends).theirs; };
     if (std::ranges::all_of(wanted[questions[i].to], joined)) continue;
     const Packet body = mesh_.body_of(std::move(answers[i]), questions[i].to);
-    for (const Offer& theirs : unpack<std::vector<Offer>>(body)) accept(theirs);
+    try {
+      for (const Offer& theirs : unpack<std::vector<Offer>>(body)) accept(theirs);
+    } catch (const Failure& failure) {
+      throw Failure("{} has gone or is out of reach: {}", mesh_.describe(questions[i].to),
+                    failure.what());
+    }
   }
 
   std::vector<kernels::Endpoint> endpoints;

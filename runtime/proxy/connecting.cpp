@@ -25,7 +25,9 @@ void Proxy::try_first_link() {
     problem = failure.what();
   }
   for (const Packet& theirs : mesh.all_gather("opening the first links", problem)) {
-    if (!theirs.empty()) throw Failure("{}", problem.empty() ? theirs : problem);
+    if (theirs.empty()) continue;
+    mesh.barrier("opening the first links");  // if the cause is that a rank has died, this names it
+    throw Failure("{}", problem.empty() ? theirs : problem);
   }
 }
 

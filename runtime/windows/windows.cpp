@@ -32,6 +32,11 @@ std::vector<WindowPart> gather_parts(Mesh& mesh, const WindowPart& mine) {
   return parts;
 }
 
+BadInput not_a_window(const void* handle) {
+  return BadInput("{} is not a window of this communicator, or has been deregistered or freed",
+                  handle);
+}
+
 bool can_map(const JobInfo& job, Rank self, Rank peer, const backend::MemoryHandle& handle) {
   return job.peer_access && job.topology.same_node(self, peer) &&
          (handle.route != backend::MemoryHandle::Route::none ||
@@ -40,50 +45,111 @@ bool can_map(const JobInfo& job, Rank self, Rank peer, const backend::MemoryHand
 
 }  // namespace
 
-const SymmetricWindow& Windows::add(std::byte* start, Bytes size, bool for_collectives) {
+void Windows::add(const std::shared_ptr<SymmetricWindow>& window, std::byte* start, Bytes size,
+                  bool for_collectives) {
+  std::unique_lock lock(mutex_);
+  Entry& entry = entries_[window.get()] = {window};
+  lock.unlock();
   WindowPart mine{{.address = reinterpret_cast<std::uint64_t>(start), .size = size},
                   for_collectives};
   if (is_window(mine.handle.address, size)) mine.handle = device_.export_memory(start, size);
-  const std::vector<WindowPart> parts = gather_parts(mesh_, mine);
 
-  SymmetricWindow window{.number = ++registered_, .start = start, .smallest = size};
-  std::vector<std::int64_t> shifts;
-  bool usable = true;
-  for (int rank = 0; const auto& [handle, symmetric] : parts) {
-    const Rank peer{rank++};
-    backend::Memory& part = window.parts.emplace_back();
-    if (peer == mesh_.rank()) {
-      part = {.device = start, .size = size};
-    } else if (can_map(job_, mesh_.rank(), peer, handle)) {
-      part = device_.import_memory(handle);
-    }
-    window.sizes.push_back(handle.size);
-    window.smallest = least(window.smallest, handle.size);
-    shifts.push_back(reinterpret_cast<std::int64_t>(part.device) -
-                     reinterpret_cast<std::int64_t>(start));
-    usable = usable && symmetric && (part.device != nullptr || job_.topology.nodes() > 1);
+  SymmetricWindow made{
+      .start = start, .for_collectives = true, .smallest = size, .lease = Lease(start)};
+  std::vector<backend::MemoryHandle> handles;
+  for (const auto& [handle, symmetric] : gather_parts(mesh_, mine)) {
+    handles.push_back(handle);
+    made.sizes.push_back(handle.size);
+    made.smallest = least(made.smallest, handle.size);
+    made.for_collectives &= symmetric;
   }
-  const std::span<const std::byte> table = std::as_bytes(std::span(shifts));
-  window.shifts = device_.allocate(Bytes{table.size()}, backend::MemoryKind::device);
-  device_.copy_now({window.shifts.device, table.data(), window.shifts.size});
+  made.number = ++registered_;
+  const std::string problem = map_parts(made, handles);
 
-  // It also keeps each rank's part alive until the others have mapped it.
-  window.for_collectives =
-      std::ranges::all_of(mesh_.all_gather("mapping a window", pack(usable)), unpack<bool>);
-  return windows_.emplace_back(std::move(window));
+  // This gather also keeps each rank's part alive until the others have mapped it.
+  for (const Packet& packet :
+       mesh_.all_gather("mapping a window", pack(made.for_collectives, problem))) {
+    Unpacker fields(packet);
+    made.for_collectives &= fields.take<bool>();
+    if (const auto theirs = fields.take<std::string>(); !theirs.empty()) {
+      // The usual cause is that the part's owner has died, and then this names it.
+      mesh_.barrier("mapping a window");
+      throw Failure("{}", theirs);
+    }
+  }
+  *window = std::move(made);
+  lock.lock();
+  entry.state = State::live;
+  by_address_.emplace(mine.handle.address, &entry);
+  largest_ = std::max(largest_, size);
 }
 
-void Windows::remove(const SymmetricWindow& window) {
-  const auto dead =
-      std::ranges::find_if(windows_, [&](const SymmetricWindow& each) { return &each == &window; });
-  *dead = {};
-  dead_.splice(dead_.end(), windows_, dead);
+/// Returns what went wrong, since the other ranks must hear of it.
+std::string Windows::map_parts(SymmetricWindow& window,
+                               std::span<const backend::MemoryHandle> handles) {
+  try {
+    std::vector<std::int64_t> shifts;
+    for (int rank = 0; const backend::MemoryHandle& handle : handles) {
+      const Rank peer{rank++};
+      backend::Memory& part = window.parts.emplace_back();
+      if (peer == mesh_.rank()) {
+        part = {.device = window.start, .size = handle.size};
+      } else if (can_map(job_, mesh_.rank(), peer, handle)) {
+        part = device_.import_memory(handle);
+      }
+      shifts.push_back(reinterpret_cast<std::int64_t>(part.device) -
+                       reinterpret_cast<std::int64_t>(window.start));
+      window.for_collectives &= part.device != nullptr || job_.topology.nodes() > 1;
+    }
+    const std::span<const std::byte> table = std::as_bytes(std::span(shifts));
+    window.shifts = device_.allocate(Bytes{table.size()}, backend::MemoryKind::device);
+    device_.copy_now({window.shifts.device, table.data(), window.shifts.size});
+    return {};
+  } catch (const Failure& failure) {
+    return fmt::format("{} cannot map the window: {}", mesh_.describe(mesh_.rank()),
+                       failure.what());
+  }
+}
+
+void Windows::retire(Entry& entry, State state) {
+  if (std::exchange(entry.state, state) != State::live) return;
+  retired_.push_back(&entry);
+  has_retired_ = true;
+}
+
+void Windows::retire(const void* handle) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(handle);
+  if (found == entries_.end() || found->second.state == State::deregistered)
+    throw not_a_window(handle);
+  retire(found->second, State::deregistered);
+}
+
+void Windows::retire_freed() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [address, entry] : by_address_) {
+    if (entry->state == State::live && entry->window->lease.has_ended())
+      retire(*entry, State::freed);
+  }
+}
+
+std::vector<SymmetricWindow> Windows::release_retired() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<SymmetricWindow> released;
+  for (const Entry* entry : std::exchange(retired_, {})) {
+    auto indexed = by_address_.lower_bound(reinterpret_cast<std::uint64_t>(entry->window->start));
+    while (indexed->second != entry) ++indexed;
+    by_address_.erase(indexed);
+    released.push_back(std::exchange(*entry->window, {}));
+  }
+  has_retired_ = false;
+  return released;
 }
 
 void Windows::bind(Call& call, kernels::Binding& binding) const {
-  if (windows_.empty() || !can_use_windows(call.collective)) return;
+  if (registered_ == 0 || !can_use_windows(call.collective)) return;
   const auto locate = [&](const std::byte* start, Bytes size) {
-    const WindowSpot spot = find(start, size);
+    const WindowSpot spot = find(start, size, State::live);
     const bool fits = spot.window != nullptr && spot.window->for_collectives &&
                       spot.offset + size <= spot.window->smallest;
     return fits ? spot : WindowSpot{};
@@ -104,20 +170,34 @@ void Windows::bind(Call& call, kernels::Binding& binding) const {
 }
 
 const SymmetricWindow& Windows::at(const void* handle) const {
-  for (const SymmetricWindow& window : windows_) {
-    if (&window == handle) return window;
-  }
-  throw BadInput("{} is not a window of this communicator, or has been deregistered", handle);
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(handle);
+  if (found == entries_.end() || found->second.state != State::live) throw not_a_window(handle);
+  return *found->second.window;
 }
 
 WindowSpot Windows::find(const std::byte* start, Bytes size) const {
-  for (const SymmetricWindow& window : windows_) {
-    const Bytes offset{reinterpret_cast<std::uint64_t>(start) -
-                       reinterpret_cast<std::uint64_t>(window.start)};
+  const WindowSpot spot = find(start, size, State::live);
+  return spot.window != nullptr ? spot : find(start, size, State::deregistered);
+}
+
+/// Memory from hipMalloc may be freed unseen and registered again, and only the newest window of an
+/// address has the right pages.
+WindowSpot Windows::find(const std::byte* start, Bytes size, State least) const {
+  const auto address = reinterpret_cast<std::uint64_t>(start);
+  const std::scoped_lock lock(mutex_);
+  WindowSpot newest;
+  for (auto at = by_address_.upper_bound(address); at != by_address_.begin();) {
+    const auto& [first, entry] = *--at;
+    const Bytes offset{address - first};
+    if (offset >= largest_) break;
+    const SymmetricWindow& window = *entry->window;
     const Bytes own = window.sizes[index(mesh_.rank())];
-    if (offset < own && size <= own - offset) return {&window, offset};
+    if (entry->state < least || offset >= own || size > own - offset) continue;
+    if (newest.window == nullptr || window.number > newest.window->number)
+      newest = {&window, offset};
   }
-  return {};
+  return newest;
 }
 
 }  // namespace lockstep::runtime

@@ -3,6 +3,8 @@ add_dependencies(runtime_test hip_double)
 target_compile_definitions(runtime_test PRIVATE HIP_DOUBLE_FOLDER="$<TARGET_FILE_DIR:hip_double>")
 # Lets leak_test.cpp count calls of operator new, under the sanitizers too.
 target_link_options(runtime_test PRIVATE LINKER:--wrap=_Znwm)
+# Lets survival_test.cpp end a rank between any two of its messages.
+target_link_options(runtime_test PRIVATE LINKER:--wrap=send)
 
 # The same tests on the HIP double, with as few hardware queues as AMD's training scripts leave.
 target_link_options(runtime_test PRIVATE LINKER:--wrap=_ZN8lockstep7backend8open_gpuEi)

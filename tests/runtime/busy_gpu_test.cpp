@@ -166,9 +166,10 @@ TEST(BusyGpu, ACaptureSurvivesCallsOnTheEarlierWorkOfItsStream) {
 bool maps_windows(ncclComm_t comm) {
   const backend::Memory memory = device_of(comm).allocate(4_KiB, backend::MemoryKind::device);
   runtime::Communicator& communicator = *runtime::communicator_of(comm);
-  const auto& window = communicator.register_window(memory.device, memory.size, true);
-  const bool mapped = window.for_collectives;
-  communicator.deregister_window(window);
+  const auto window = std::make_shared<runtime::SymmetricWindow>();
+  communicator.register_window(window, memory.device, memory.size, true);
+  const bool mapped = window->for_collectives;
+  communicator.deregister_window(window.get());
   return mapped;
 }
 

@@ -1,5 +1,7 @@
 #include "tests/runtime/checked_call.hpp"
 
+#include "runtime/abi/boundary.hpp"
+
 namespace lockstep::test {
 
 CheckedCall::CheckedCall(ncclComm_t comm, const check::Case& which, backend::Stream stream,
@@ -28,6 +30,12 @@ void CheckedCall::refill(std::uint64_t seed) {
   trial_.fill(image_);
   if (memory_.device == image_.data()) return;
   communicator_->device().copy_now({memory_.device, image_.data(), trial_.image_bytes()});
+}
+
+ncclResult_t CheckedCall::outcome() const {
+  if (const ncclResult_t result = issue(); result != ncclSuccess) return result;
+  communicator_->device().synchronize(stream_);
+  return runtime::guarded("the call", [&] { communicator_->check(); });
 }
 
 std::string CheckedCall::wrong() {

@@ -19,6 +19,8 @@ class CheckedCall {
   /// Writes new inputs, and poisons the output. All ranks give the same seed.
   void refill(std::uint64_t seed);
   ncclResult_t issue() const { return call_->issue(); }
+  /// Issues it and waits for the stream, so that a GPU gives the same result as the CPU.
+  ncclResult_t outcome() const;
   /// Waits for the stream. Empty if every byte is right.
   std::string wrong();
 

@@ -62,7 +62,9 @@ TEST(Diagnosis, GivesBothValuesWhenRanksDisagree) {
        {allreduce, 409'598},
        "count .*rank 0 .* has 409600, but rank . .* has 409598"},
       {{allreduce, 4}, {allreduce, 400'000}, "count .* has 4, but .* has 400000"},
-      {{allreduce, 0}, {allreduce, 8}, "count .* has 0, but .* has 8"},
+      {{broadcast, 99, DataType::int8},
+       {broadcast, 99},
+       "number of bytes .* has 99, but .* has 396"},
       {{allreduce, 99, DataType::int32},
        {allreduce, 99},
        "data type .* has int32, but .* has float"},
@@ -110,11 +112,6 @@ TEST(Diagnosis, NoRankTakesTheStepsOfALikeCallBeforeOrAfter) {
       EXPECT_OK(ncclCommAbort(comm));
     };
     ncclComm_t comm = self.join();
-    if (self.rank == 0) ncclAllReduce(&value, &value, 0, ncclInt, ncclSum, comm, nullptr);
-    expect_failure(comm, ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, comm, nullptr),
-                   "count in call 1 .* has 0, but .* has 1");
-
-    comm = self.join();
     ncclBcast(&value, 1, ncclInt, self.rank, comm, nullptr);
     expect_failure(comm, ncclBcast(&value, 1, ncclInt, 0, comm, nullptr),
                    "root in call 1 .* has 0, but .* has 1");
@@ -211,6 +208,10 @@ TEST(Diagnosis, DeregisteringAndAbortingDoNotWaitForAStalledCall) {
     std::vector<float> values(1024);
     void* registration = nullptr;
     ASSERT_OK(ncclCommRegister(comm, values.data(), values.size() * sizeof(float), &registration));
+    void* memory = nullptr;
+    ncclWindow_t window = nullptr;
+    ASSERT_OK(ncclMemAlloc(&memory, 4096));
+    ASSERT_OK(ncclCommWindowRegister(comm, memory, 4096, &window, NCCL_WIN_COLL_SYMMETRIC));
     expect_right(comm, {.count = 1});
     self.barrier();
     backend::OwnedStream stream = runtime::communicator_of(comm)->device().create_stream();
@@ -218,6 +219,7 @@ TEST(Diagnosis, DeregisteringAndAbortingDoNotWaitForAStalledCall) {
     if (self.rank == 0) {
       EXPECT_OK(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, comm, stream.get()));
       EXPECT_OK(ncclCommDeregister(comm, registration));
+      EXPECT_OK(ncclCommWindowDeregister(comm, window));
       EXPECT_OK(ncclCommAbort(comm));
     }
     self.barrier();

@@ -3,7 +3,7 @@
 
 #include "tests/runtime/checked_call.hpp"
 
-extern "C" ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+extern "C" ncclResult_t ncclCommGrow(ncclComm_t comm);
 
 namespace lockstep::test {
 namespace {
@@ -13,14 +13,6 @@ std::pair<int, int> rank_and_count(ncclComm_t comm) {
   EXPECT_OK(ncclCommUserRank(comm, &found.first));
   EXPECT_OK(ncclCommCount(comm, &found.second));
   return found;
-}
-
-ncclResult_t when_settled(ncclComm_t comm) {
-  ncclResult_t state = ncclInProgress;
-  while (ncclCommGetAsyncError(comm, &state) == ncclSuccess && state == ncclInProgress) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return state;
 }
 
 TEST(Lifetime, ASplitOrdersRanksByKeyAndOutlivesItsParent) {
@@ -57,6 +49,60 @@ TEST(Lifetime, ScalableAndNonBlockingCreation) {
     EXPECT_OK(ncclCommFinalize(comm));
     EXPECT_EQ(CheckedCall(comm, {.count = 1}).issue(), ncclInvalidUsage);
     EXPECT_OK(ncclCommDestroy(comm));
+  });
+}
+
+/// Rank 1 makes its calls only when all of rank 0's have returned.
+TEST(Lifetime, ANonBlockingSplitRegistrationAndShrinkWaitForNoPeer) {
+  in_processes({.ranks = 3, .variables = {{"NCCL_COMM_BLOCKING", "0"}}}, [](Process& self) {
+    ncclComm_t comm = self.join();
+    ASSERT_OK(when_settled(comm));
+    void* memory = nullptr;
+    ASSERT_OK(ncclMemAlloc(&memory, 1 << 16));
+    if (self.rank == 1) self.await("returned");
+
+    ncclComm_t half = nullptr;
+    ncclComm_t pair = nullptr;
+    ncclWindow_t window = nullptr;
+    int excluded = 2;
+    ASSERT_OK(ncclCommSplit(comm, self.rank / 2, 0, &half, nullptr));
+    ASSERT_OK(ncclCommWindowRegister(comm, memory, 1 << 16, &window, NCCL_WIN_COLL_SYMMETRIC));
+    if (self.rank != excluded) {
+      ASSERT_OK(ncclCommShrink(comm, &excluded, 1, &pair, nullptr, NCCL_SHRINK_DEFAULT));
+    }
+    if (self.rank == 0) {
+      for (ncclComm_t waiting : {comm, half, pair}) {
+        ncclResult_t state = ncclSuccess;
+        EXPECT_OK(ncclCommGetAsyncError(waiting, &state));
+        EXPECT_EQ(state, ncclInProgress);
+      }
+      self.publish("returned");
+    }
+    ASSERT_OK(when_settled(comm));
+    expect_right(comm, {.count = 100}, static_cast<std::byte*>(memory));
+    expect_right(half);
+    if (pair != nullptr) expect_right(pair);
+    EXPECT_OK(ncclCommWindowDeregister(comm, window));
+    for (ncclComm_t done : {pair, half, comm}) EXPECT_OK(ncclCommDestroy(done));
+    EXPECT_OK(ncclMemFree(memory));
+  });
+}
+
+TEST(Lifetime, AbortEndsASplitThatWaits) {
+  const JobShape shape{2, {{"NCCL_COMM_BLOCKING", "0"}, {"LOCKSTEP_TIMEOUT_MS", "2000000000"}}};
+  in_processes(shape, [](Process& self) {
+    ncclComm_t comm = self.join();
+    ASSERT_OK(when_settled(comm));
+    if (ncclComm_t child = nullptr; self.rank == 0) {
+      ASSERT_OK(ncclCommSplit(comm, 0, 0, &child, nullptr));
+      EXPECT_OK(ncclCommAbort(comm));
+      EXPECT_NE(when_settled(child), ncclSuccess);
+      EXPECT_OK(ncclCommAbort(child));
+    }
+    self.barrier();
+    if (self.rank == 1) {
+      EXPECT_OK(ncclCommAbort(comm));
+    }
   });
 }
 
@@ -124,9 +170,8 @@ TEST(Lifetime, BadArgumentsAreRefusedAndDoNoHarm) {
     expect_refusal(ncclCommInitRank(&other, 2, {}, 2), "rank 2");
     expect_refusal(ncclCommInitRank(&other, 1, {}, 0), "unique id");
     expect_refusal(ncclCommInitRankConfig(&other, 1, {}, 0, &blank), "NCCL_CONFIG_INITIALIZER");
-    expect_refusal(ncclMemFree(&x), "ncclMemAlloc");
     expect_refusal(ncclGroupEnd(), "no group", ncclInvalidUsage);
-    expect_refusal(ncclCommSuspend(comm, 0), "Lockstep has no", ncclInvalidUsage);
+    expect_refusal(ncclCommGrow(comm), "Lockstep has no", ncclInvalidUsage);
     expect_refusal(ncclSend(&x, 1, ncclFloat, 0, comm, nullptr), "to itself", ncclInvalidUsage);
 
     float y = 0;

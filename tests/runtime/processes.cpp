@@ -5,9 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <fstream>
 #include <thread>
+#include <utility>
 
 #include "base/files.hpp"
 #include "runtime/bootstrap/packet.hpp"
@@ -62,7 +64,28 @@ void supervise(const JobShape& shape, int job) {
   }
 }
 
+void supervise(const std::vector<JobShape>& shapes, std::size_t first_job) {
+  constexpr std::size_t kJobsAtATime = 6;
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::jthread> supervisors(std::min(kJobsAtATime, shapes.size()));
+  for (std::jthread& supervisor : supervisors) {
+    supervisor = std::jthread([&] {
+      for (std::size_t index = next++; index < shapes.size(); index = next++) {
+        supervise(shapes[index], static_cast<int>(first_job + index));
+      }
+    });
+  }
+}
+
 }  // namespace
+
+ncclResult_t when_settled(ncclComm_t comm) {
+  ncclResult_t state = ncclInProgress;
+  while (ncclCommGetAsyncError(comm, &state) == ncclSuccess && state == ncclInProgress) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return state;
+}
 
 void Process::publish(const std::string& name, std::string_view text) const {
   const std::string draft = path(fmt::format("draft-{}", rank));
@@ -103,17 +126,25 @@ ncclComm_t Process::join() {
 }
 
 void in_processes(const JobShape& shape, const std::function<void(Process&)>& body) {
-  static std::map<std::string, int> jobs_by_test;
-  const int job = ++jobs_by_test[current_test()];
+  in_processes(std::vector{shape}, [&](Process& self, std::size_t) { body(self); });
+}
+
+void in_processes(const std::vector<JobShape>& shapes,
+                  const std::function<void(Process&, std::size_t)>& body) {
+  static std::map<std::string, std::size_t> jobs_by_test;
+  std::size_t& jobs = jobs_by_test[current_test()];
+  const std::size_t first = std::exchange(jobs, jobs + shapes.size());
   const char* own_job = std::getenv("TEST_JOB");
-  if (own_job == nullptr) return supervise(shape, job);
-  if (std::stoi(own_job) != job) return;
+  if (own_job == nullptr) return supervise(shapes, first);
+  const std::size_t index = std::stoul(own_job) - first;
+  if (index >= shapes.size()) return;
 
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   alarm(kSecondsToLive);
   setvbuf(stdout, nullptr, _IONBF, 0);
-  Process process(std::stoi(std::getenv("TEST_RANK")), shape.ranks, std::getenv("TEST_FOLDER"));
-  body(process);
+  Process process(std::stoi(std::getenv("TEST_RANK")), shapes[index].ranks,
+                  std::getenv("TEST_FOLDER"));
+  body(process, index);
   process.publish(fmt::format("finished-{}", process.rank));
 }
 

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace lockstep::test {
 
@@ -44,6 +45,14 @@ class Process {
 
 /// Each rank runs the test from its start as far as this call, so keep other work out of the test.
 void in_processes(const JobShape& shape, const std::function<void(Process&)>& body);
+
+/// Several jobs, of which a few run at a time: for those that mostly wait. `body` gets the job's
+/// index.
+void in_processes(const std::vector<JobShape>& shapes,
+                  const std::function<void(Process&, std::size_t)>& body);
+
+/// The asynchronous error, once it is no longer ncclInProgress.
+ncclResult_t when_settled(ncclComm_t comm);
 
 }  // namespace lockstep::test
 

@@ -27,6 +27,8 @@ class TappedDevice : public backend::Device {
   /// Gets each copy that is enqueued, and its number from 0.
   std::function<void(Copy&, int)> tamper;
 
+  Bytes allocated() const override { return real_->allocated(); }
+
   void launch(const kernels::Launch& launch, Stream stream) override {
     ++seen.launches;
     real_->launch(launch, stream);

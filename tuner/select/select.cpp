@@ -80,6 +80,7 @@ Selector::Request Selector::request_for(const Call& call) const {
   // Ranks need not agree on arguments that their collective ignores.
   if (!reduces(call.collective)) request.call.op = Operator::sum;
   if (!has_root(call.collective)) request.call.root = Rank{0};
+  forget_type(request.call);
   return request;
 }
 

@@ -32,10 +32,6 @@ class KernelMonitor {
 
   /// All launches with a lower ticket have finished.
   std::uint64_t finished_ticket() const;
-  /// Whether a launch has started and not finished.
-  bool is_running() const {
-    return kernels::read_post(status(), kernels::load_acquire(status().finished) + 1).has_value();
-  }
   /// The launch that started last, whether or not it has finished.
   std::optional<Launch> latest() const;
   /// The waits that have lasted a while, or that an abort ended.

@@ -11,9 +11,9 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kTick{40};
-/// The pause after kTicksBeforeDozing with no kernel. A graph's replay comes unannounced, so it
-/// ends.
-constexpr milliseconds kDoze{1000};
+/// The tick once no kernel has begun or waited for a while. It cannot be endless, because a graph
+/// is replayed without a call.
+constexpr milliseconds kDoze{500};
 constexpr int kTicksBeforeDozing = 5;
 constexpr milliseconds kFirstInquiry{80};
 constexpr milliseconds kLongestPause{500};
@@ -83,8 +83,8 @@ void Watchdog::fail_setup(std::string diagnosis) {
 milliseconds Watchdog::next_pause() {
   const std::uint64_t finished = kernels::load_acquire(monitor_.status().finished);
   const bool roused = quiet_ticks_ == kTicksBeforeDozing && !dozing_;
-  const bool quiet = std::exchange(finished_, finished) == finished && !roused &&
-                     !monitor_.is_running() && monitor_.waits().empty();
+  const bool quiet =
+      std::exchange(finished_, finished) == finished && !roused && monitor_.waits().empty();
   quiet_ticks_ = quiet ? std::min(quiet_ticks_ + 1, kTicksBeforeDozing) : 0;
   const bool dozes = quiet_ticks_ == kTicksBeforeDozing;
   dozing_ = dozes;

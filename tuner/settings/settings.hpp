@@ -1,5 +1,5 @@
 // Everything that a user sets through variables. A communicator reads them once, when it is made,
-// so its ranks cannot drift apart. settings.cpp has the table of variables; see docs/settings.md.
+// so its ranks cannot drift apart. variables.cpp has the table of them; see docs/settings.md.
 #pragma once
 
 #include <array>

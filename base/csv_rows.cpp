@@ -27,6 +27,11 @@ void split_csv_at(std::string& line, Tokens& cells) {
   }
 }
 
+/// Text that is copied from a Markdown page may come with its fences.
+bool is_csv_comment(std::string_view line) {
+  return line.starts_with('#') || line.starts_with("\"#") || line.starts_with("```");
+}
+
 }  // namespace
 
 void split_csv(std::string& line, char separator, Tokens& cells) {
@@ -45,7 +50,7 @@ std::optional<CsvRows> CsvRows::find(std::string_view text, std::string_view ori
     const Lines before = lines;
     const std::optional<std::string_view> line = lines.next();
     if (!line) break;
-    if (line->starts_with('#') || line->starts_with("\"#")) continue;
+    if (is_csv_comment(*line)) continue;
     if (mentions(*line, {"\0", 1}) || std::ranges::count(*line, '"') % 2 == 1) continue;
     for (const char separator : kCsvSeparators) {
       std::string copy(*line);
@@ -60,7 +65,7 @@ std::optional<CsvRows> CsvRows::find(std::string_view text, std::string_view ori
 const Tokens* CsvRows::next() {
   while (const std::optional<std::string_view> line = lines_.next()) {
     line_ = lines_.number();
-    if (line->starts_with('#') || line->starts_with("\"#")) continue;
+    if (is_csv_comment(*line)) continue;
     text_ = *line;
     // A quoted cell may hold line breaks.
     for (auto quotes = std::ranges::count(*line, '"'); quotes % 2 == 1;) {

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 #include <utility>
 
 namespace lockstep {
@@ -36,6 +37,19 @@ void Progress::show(std::string_view label, double fraction) {
 
 void Progress::clear() {
   if (std::exchange(drawn_, false)) std::fputs("\r\x1b[K", stderr);
+}
+
+void with_stopwatch(std::string_view label, const std::function<void()>& work) {
+  constexpr std::chrono::seconds kTick(2);
+  const bool on_terminal = isatty(STDERR_FILENO) != 0;
+  std::future<void> done = std::async(std::launch::async, work);
+  int ticks = 0;
+  while (done.wait_for(kTick) != std::future_status::ready) {
+    fmt::print(stderr, "{}: {} s so far{}", label, ++ticks * kTick.count(),
+               on_terminal ? '\r' : '\n');
+  }
+  if (on_terminal && ticks > 0) std::fputs("\x1b[K", stderr);
+  done.get();
 }
 
 void stop_if_interrupted() {

@@ -28,6 +28,10 @@ class Progress {
   bool drawn_ = false;
 };
 
+/// For work that cannot tell how far it has come: runs it, and meanwhile shows the seconds that it
+/// has taken, once they pass two. `work` runs on another thread, and should print nothing.
+void with_stopwatch(std::string_view label, const std::function<void()>& work);
+
 /// After Ctrl-C, unwinds to run_interruptibly, with an exception that is no std::exception.
 void stop_if_interrupted();
 

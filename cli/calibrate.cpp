@@ -97,7 +97,10 @@ Exit run_calibrate(const CalibrateOptions& options) {
       std::ranges::none_of(dataset.rows, leaves_out)) {
     throw BadInput("--leave-out-nodes and --leave-out-choice match no row");
   }
-  tuner::Calibration calibration = tuner::calibrate(start, dataset, {leaves_out, options.held});
+  tuner::Calibration calibration;
+  with_stopwatch("fitting", [&] {
+    calibration = tuner::calibrate(start, dataset, {leaves_out, options.held});
+  });
   warn(calibration.notes);
 
   Machine& machine = calibration.machine;

@@ -103,7 +103,7 @@ void tabulate_changes(report::Report& report, const std::vector<tuner::Change>& 
 tuner::Dataset load_for_comparison(const std::string& path, const CompareOptions& options) {
   tuner::Dataset dataset = load_data({&path, 1}, {}, options.names);
   std::set<std::pair<std::string, Time>> dropped;  // a line of a log holds two rows
-  for (const tuner::Flagged& flagged : tuner::filter_outliers(dataset.rows).flagged) {
+  for (const tuner::Flagged& flagged : outliers_in(dataset).flagged) {
     warn({&dataset.notes.emplace_back(flagged.message()), 1});
     if (flagged.defect == tuner::Defect::impossible ||
         (flagged.defect == tuner::Defect::stall && options.ignore_stalls)) {
@@ -119,7 +119,9 @@ tuner::Dataset load_for_comparison(const std::string& path, const CompareOptions
 Exit compare_datasets(const CompareOptions& options) {
   const tuner::Dataset before = load_for_comparison(options.before, options);
   const tuner::Dataset after = load_for_comparison(options.after, options);
-  const tuner::Comparison result = tuner::compare(before, after, options.tolerance_percent / 100);
+  tuner::Comparison result;
+  with_stopwatch("comparing",
+                 [&] { result = tuner::compare(before, after, options.tolerance_percent / 100); });
   const auto regressions = std::ranges::count_if(result.changes, &tuner::Change::regression);
 
   if (!options.report.empty()) {

@@ -43,6 +43,14 @@ tuner::Dataset load_data(std::span<const std::string> paths, const tuner::Correc
   return dataset;
 }
 
+tuner::FilteredRows outliers_in(const tuner::Dataset& dataset, const Machine* machine,
+                                bool keep_foreign) {
+  tuner::FilteredRows filtered;
+  with_stopwatch("checking the rows",
+                 [&] { filtered = tuner::filter_outliers(dataset.rows, machine, keep_foreign); });
+  return filtered;
+}
+
 void check_outputs(const std::vector<std::string>& outputs,
                    const std::vector<std::string>& inputs) {
   std::set<std::filesystem::path> named;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "tuner/data/import.hpp"
+#include "tuner/data/outliers.hpp"
 
 namespace CLI {
 class App;
@@ -17,6 +18,10 @@ void add_names_option(CLI::App& app, std::vector<std::string>& patterns);
 /// Loads the files, with progress, and warns of what the dataset notes.
 tuner::Dataset load_data(std::span<const std::string> paths, const tuner::Corrections& corrections,
                          std::span<const std::string> name_patterns);
+
+/// tuner::filter_outliers(), with progress.
+tuner::FilteredRows outliers_in(const tuner::Dataset& dataset, const Machine* machine = nullptr,
+                                bool keep_foreign = false);
 
 /// Call it before any work. Throws BadInput if an output cannot be written, is named twice, or
 /// would replace one of `inputs` or any other file of measurements. Empty names are passed over.

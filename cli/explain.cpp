@@ -1,6 +1,7 @@
 // lockstep explain: the choice for one call, and why.
 #include <nlohmann/json.hpp>
 
+#include "base/progress.hpp"
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
 
@@ -35,7 +36,8 @@ void print_explanation_json(const tuner::Explanation& told) {
 
 Exit explain(const CallOptions& options) {
   const tuner::Job job = job_for(options.shape, options.choice);
-  const tuner::Explanation told = job.explain(options.collective, options.bytes);
+  tuner::Explanation told;
+  with_stopwatch("pricing", [&] { told = job.explain(options.collective, options.bytes); });
   if (options.format == Format::json) {
     print_explanation_json(told);
     return Exit::fine;

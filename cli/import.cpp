@@ -18,7 +18,7 @@ struct ImportOptions {
 
 Exit run_import(const ImportOptions& options) {
   const tuner::Dataset dataset = load_data(options.files, options.corrections, options.names);
-  for (const tuner::Flagged& flagged : tuner::filter_outliers(dataset.rows).flagged) {
+  for (const tuner::Flagged& flagged : outliers_in(dataset).flagged) {
     warn(std::array{flagged.message()});
   }
   print_dataset(options.format, dataset);

@@ -200,7 +200,9 @@ Exit run_probe(const ProbeFlags& flags, const CLI::App& app) {
              flags.tolerance, backend->leads() ? progress_lines() : nullptr);
   // Only the leader has a verdict: a launcher would end it as soon as another process failed.
   if (!backend->leads()) return Exit::fine;
-  results.findings = diagnose(results.series, results.site, flags.tolerance);
+  with_stopwatch("diagnosing", [&] {
+    results.findings = diagnose(results.series, results.site, flags.tolerance);
+  });
   print_probe(flags.format, results, request.preset,
               flags.summary.value_or(isatty(STDOUT_FILENO) != 0 && is_long(results)));
   if (!flags.report.empty()) page_of(results, "Probe: " + flags.what).save(flags.report);

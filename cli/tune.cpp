@@ -94,8 +94,7 @@ Exit run_tune(const TuneFlags& flags) {
 
   tuner::Dataset dataset =
       load_data(flags.data, {.ranks_per_node = flags.ranks_per_node}, flags.names);
-  const tuner::FilteredRows filtered =
-      tuner::filter_outliers(dataset.rows, options.machine, /*keep_foreign=*/true);
+  const tuner::FilteredRows filtered = outliers_in(dataset, options.machine, /*keep_foreign=*/true);
   for (const tuner::Flagged& row : filtered.flagged) {
     warn({&dataset.notes.emplace_back(row.message() + "; left out"), 1});
   }

@@ -1,4 +1,5 @@
 // lockstep verify: prove the plans of all ranks for one call.
+#include "base/progress.hpp"
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
 
@@ -12,8 +13,11 @@ struct VerifyOptions : CallOptions {
 Exit prove(const VerifyOptions& options) {
   const tuner::Job job = job_for(options.shape, options.choice);
   const Topology& topology = job.topology();
-  const Proof proof = job.prove(options.collective, options.bytes,
-                                options.exact ? Depth::every_step : Depth::shapes);
+  Proof proof;
+  with_stopwatch("proving", [&] {
+    proof = job.prove(options.collective, options.bytes,
+                      options.exact ? Depth::every_step : Depth::shapes);
+  });
   const Call call = job.call(options.collective, options.bytes);
   const Choice choice = job.choice(options.collective, options.bytes);
   RowPrinter printer(options.format, {{"collective", "collective", 13},

@@ -75,6 +75,8 @@ report::HeatMap heat_map_of(const ReadingGrid& grid) {
   return map;
 }
 
+bool is_troubled(const Reading& reading) { return reading.culprit >= 0 || reading.misses_floor(); }
+
 }  // namespace
 
 std::string Results::setting() const {
@@ -161,7 +163,15 @@ report::Report page_of(const Results& results, std::string title) {
       : results.failed() || !results.findings.empty() ? Tone::bad
                                                       : Tone::plain);
   const auto figure = [](double value) { return fmt::format("{:.2f}", value); };
-  for (const Series& series : results.series) {
+  // What went wrong comes first.
+  std::vector<const Series*> order;
+  for (const bool troubled : {true, false}) {
+    for (const Series& series : results.series) {
+      if (std::ranges::any_of(series.readings, is_troubled) == troubled) order.push_back(&series);
+    }
+  }
+  for (const Series* next : order) {
+    const Series& series = *next;
     page.heading(series.title);
     if (series.layout == Section::Layout::check) {
       const std::vector<std::string> lines = check_lines(series);
@@ -176,15 +186,15 @@ report::Report page_of(const Results& results, std::string title) {
     if (series.readings.size() == 1) continue;
     std::vector<ReadingGrid> grids = grids_of(series, results.site);
     if (grids.size() > kMostMaps) {
-      page.paragraph("Only the nodes with a culprit or a missed floor are drawn.");
       std::erase_if(grids, [](const ReadingGrid& grid) {
-        return std::ranges::none_of(grid.cells, [](const Reading* cell) {
-          return cell != nullptr && (cell->culprit >= 0 || cell->misses_floor());
-        });
+        return std::ranges::none_of(
+            grid.cells, [](const Reading* cell) { return cell != nullptr && is_troubled(*cell); });
       });
-      if (grids.size() > kMostMaps) {
-        page.paragraph(fmt::format("These are the first {} of {}.", kMostMaps, grids.size()));
-        grids.resize(kMostMaps);
+      const std::size_t struck = grids.size();
+      grids.resize(std::min(struck, kMostMaps));
+      if (struck > 0) {
+        page.paragraph(fmt::format("Drawn: {} of the {} with a culprit or a missed floor.",
+                                   grids.size(), counted(struck, "node")));
       }
     }
     for (const ReadingGrid& grid : grids) page.heat_map(grid.title, heat_map_of(grid));

@@ -13,7 +13,7 @@ namespace {
 constexpr double kChartWidth = 520;
 constexpr double kChartHeight = 300;
 constexpr double kChartLeft = 54;
-constexpr double kChartRight = kChartWidth - 18;
+constexpr double kChartRight = kChartWidth - 24;
 constexpr double kChartTop = 10;
 constexpr double kChartBottom = kChartHeight - 24;
 

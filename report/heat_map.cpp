@@ -115,6 +115,17 @@ std::string heat_label_markup(const HeatAxis& rows, const HeatAxis& columns, dou
   return markup;
 }
 
+/// Not the very highest value: noise would then tint all healthy cells.
+double top_of_scale(const HeatMap& map) {
+  std::vector<double> values{1e-9};
+  for (const std::optional<double> cell : map.cells) {
+    if (cell) values.push_back(*cell);
+  }
+  const auto top = values.end() - 1 - (std::ssize(values) / 10);
+  std::ranges::nth_element(values, top);
+  return std::max(*top, 1e-9);
+}
+
 std::string heat_key(double x, double highest, std::string_view unit) {
   constexpr int kSteps = 20;
   constexpr double kStep = 7;
@@ -124,7 +135,7 @@ std::string heat_key(double x, double highest, std::string_view unit) {
         fmt::format(R"(<rect x="{:.1f}" y="{}" width="14" height="{}" fill="{}"/>)", x,
                     kHeatMargin + (i * kStep), kStep + 0.5, heat_colour(1 - (i / (kSteps - 1.0))));
   }
-  return markup + label_at(x + 20, kHeatMargin + 9, "start", fmt::format("{:.4g}", highest)) +
+  return markup + label_at(x + 20, kHeatMargin + 9, "start", fmt::format("≥ {:.4g}", highest)) +
          label_at(x + 20, kHeatMargin + (kSteps * kStep), "start", "0");
 }
 
@@ -140,7 +151,7 @@ void Report::heat_map(std::string_view title, const HeatMap& map) {
   const auto columns = static_cast<double>(across.cells());
   const double width = std::min(84.0, (kHeatWidth - (2 * kHeatMargin)) / columns);
   const double height = std::min(30.0, width);
-  const double highest = std::max(std::ranges::max(map.cells).value_or(0), 1e-9);
+  const double highest = top_of_scale(map);
 
   std::string markup = heat_label_markup(down, across, width, height);
   for (std::size_t i = 0; i < shown.size(); ++i) {

@@ -90,6 +90,7 @@ tbody tr:last-child td { border: 0; }
 .track div { height: 10px; border-radius: 5px; background: var(--rule); }
 .track div div { background: var(--accent); }
 svg { display: block; width: 100%; height: auto; }
+.wide { overflow-x: auto; } .wide > svg { min-width: 760px; }
 svg text { fill: var(--soft); font-size: 11px; }
 .grid { stroke: var(--rule); }
 .line { fill: none; stroke: var(--c); stroke-width: 2; stroke-linejoin: round; }

@@ -77,15 +77,19 @@ void Report::notes(std::string_view title, const std::vector<std::string>& lines
 void Report::table(const std::vector<std::string>& headings,
                    const std::vector<std::vector<std::string>>& rows) {
   if (rows.empty()) return;
-  std::vector<bool> numeric(headings.size(), true);
-  for (const std::vector<std::string>& row : rows) {
-    for (std::size_t i = 0; i < numeric.size(); ++i)
-      numeric[i] = numeric[i] && looks_numeric(row.at(i));
+  // A column that is empty throughout is left out.
+  std::vector<std::pair<std::size_t, bool>> columns;  // and whether each holds numbers
+  for (std::size_t i = 0; i < headings.size(); ++i) {
+    const auto cell = [i](const std::vector<std::string>& row) -> std::string_view {
+      return row.at(i);
+    };
+    if (std::ranges::all_of(rows, &std::string_view::empty, cell)) continue;
+    columns.emplace_back(i, std::ranges::all_of(rows, looks_numeric, cell));
   }
   const auto line = [&](std::string_view tag, const std::vector<std::string>& cells) {
     std::string markup;
-    for (std::size_t i = 0; i < numeric.size(); ++i) {
-      markup += fmt::format("<{0}{1}>{2}</{0}>", tag, numeric[i] ? " class=\"number\"" : "",
+    for (const auto& [i, numeric] : columns) {
+      markup += fmt::format("<{0}{1}>{2}</{0}>", tag, numeric ? " class=\"number\"" : "",
                             escaped(cells[i]));
     }
     return fmt::format("<tr>{}</tr>\n", markup);

@@ -1,6 +1,7 @@
 #include "cli/simulating/sim_rows.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/plural.hpp"
@@ -28,6 +29,28 @@ std::vector<Column> sim_columns(bool with_measured, bool with_waves) {
     columns.push_back({fmt::format("{}_bytes", kind), ""});
   columns.push_back({"settled", ""});
   return columns;
+}
+
+std::vector<report::Report::Figure> headline_figures(const std::vector<tuner::Measurement>& rows,
+                                                     const std::vector<double>& errors) {
+  const auto where = [](const tuner::Measurement& row) {
+    return fmt::format("at {} on {} of {}", readable(row.bytes), counted(row.nodes, "node"),
+                       row.gpu);
+  };
+  const auto bandwidth = [](const tuner::Measurement& row) {
+    return row.time > Time{} ? row.bus_bandwidth().gb_per_s() : 0;
+  };
+  const tuner::Measurement& widest = *std::ranges::max_element(rows, {}, bandwidth);
+  const tuner::Measurement& quickest =
+      *std::ranges::min_element(rows, {}, &tuner::Measurement::time);
+  std::vector<report::Report::Figure> figures{
+      {"highest bus bandwidth, " + where(widest), fmt::format("{:.1f} GB/s", bandwidth(widest))},
+      {"shortest time, " + where(quickest), fmt::format("{:.1f} µs", quickest.time.count())}};
+  if (!errors.empty()) {
+    figures.push_back({"median error over " + counted(errors.size(), "measured row"),
+                       fmt::format("{:.1f}%", 100 * tuner::low_median(errors))});
+  }
+  return figures;
 }
 
 }  // namespace
@@ -77,6 +100,7 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
   if (const auto match = measured_ ? measurement_for(predicted) : std::nullopt) {
     cells = {match->time.count(), 100 * (row.time / match->time - 1)};
     matches_.push_back(*match);
+    errors_.push_back(std::abs((row.time / match->time) - 1));
   }
   if (collective_ == Collective::putsignal) {
     cells.insert(cells.end(), {row.without_waves.count(), row.without_waves / row.time});
@@ -137,7 +161,8 @@ void SimPrinter::finish() const {
                         options_.faults.empty()
                             ? "No faults"
                             : fmt::format("Faults: {}", fmt::join(options_.faults, ", ")));
-  report.notes("Calibration", remarks_);
+  report.figures(headline_figures(rows_, errors_));
+  report.notes("Where the machine is not calibrated", remarks_);
   std::map<std::string, std::vector<tuner::Measurement>> by_machine;
   for (const tuner::Measurement& row : rows_) by_machine[row.gpu].push_back(row);
   std::vector<report::Layer> layers;

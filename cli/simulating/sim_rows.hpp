@@ -28,6 +28,7 @@ class SimPrinter {
   DatasetPrinter printer_;
   std::vector<tuner::Measurement> rows_;
   std::vector<tuner::Measurement> matches_;
+  std::vector<double> errors_;       ///< of the prediction, for each of those
   std::vector<Bytes> uncalibrated_;  ///< the current shape's sizes outside the calibrated range
   int unsettled_ = 0;                ///< rows of the current shape
   std::vector<std::string> remarks_;

@@ -83,6 +83,12 @@ TEST_F(RawLogs, AManifestListsThemWithTheirFacts) {
               expected);
 }
 
+TEST_F(RawLogs, SizesAndTimesAloneAreEnoughBesideAManifest) {
+  scratch_.write("bare.txt", "```\ntime_us,bytes\n20,4096\n```\n");
+  EXPECT_THAT(listed("file,collective,nodes,ranks_per_node\nbare.txt,allreduce,3,8\n"),
+              ElementsAre("3 default"));
+}
+
 TEST_F(RawLogs, FlagsWinOverAManifestAndThatOverNames) {
   const std::vector<std::string> patterns{"{nodes}n", "{algo}-{proto}"};
   EXPECT_THAT(listed("file,nodes\n*ring*,\n*tree*,4\n", {}, patterns),
@@ -93,12 +99,19 @@ TEST_F(RawLogs, FlagsWinOverAManifestAndThatOverNames) {
 TEST_F(RawLogs, AManifestsMistakesNameTheLine) {
   for (const auto& [text, message] :
        {std::pair("file,nodes\nnone*.csv,2", "runs.csv:2: no file matches"),
-        std::pair("file,nodes,alg\n", "runs.csv:1: unknown column 'alg'"),
         std::pair("file,nodes\n*.csv,two", "runs.csv:2: nodes is 'two'"),
         std::pair("file,nodes\n", "lists no files")}) {
     const auto read = [&, manifest = text] { listed(manifest); };
     EXPECT_THAT(read, testing::ThrowsMessage<BadInput>(HasSubstr(message)));
   }
+}
+
+TEST_F(RawLogs, AManifestsUnknownColumnIsPointedOut) {
+  const std::string path =
+      scratch_.write("runs.csv", "file;nodes;ranks;alg\n*ring*;2;2.048;ring\n");
+  const Dataset dataset = load_dataset({&path, 1});
+  EXPECT_EQ(dataset.rows.at(0).ranks, 2048);
+  EXPECT_THAT(dataset.notes, ElementsAre(HasSubstr("passed over the columns 'alg'")));
 }
 
 TEST_F(RawLogs, EveryCommandTakesPatterns) {

@@ -126,7 +126,7 @@ report::Report report_on(const Calibration& calibration) {
     figures.push_back({"90th percentile of " + which, percent(errors.p90)});
   }
   report.figures(figures);
-  for (const std::string& line : conclusions(calibration)) report.paragraph(line);
+  report.notes("What the data settle, and what they leave open", conclusions(calibration));
   report.notes("Notes on the data", calibration.notes);
 
   std::vector<Measurement> measured;

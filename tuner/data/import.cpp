@@ -36,7 +36,8 @@ class DatasetLoader {
     for (const std::string& path : paths) {
       const double share = 1 / static_cast<double>(paths.size());
       const std::string text = read_file(path, kMaxDataFile);
-      const std::optional<std::vector<ListedFile>> listed = read_manifest(text, path);
+      const std::optional<std::vector<ListedFile>> listed =
+          read_manifest(text, path, dataset_.notes);
       if (!listed) {
         load_file(text, {path, {}}, share);
         continue;

@@ -49,17 +49,14 @@ std::vector<std::string> files_matching(const std::filesystem::path& folder,
 }
 
 /// The fact of each column, "file", or nothing for a column of remarks.
-std::vector<std::string_view> manifest_columns(const Tokens& header) {
+std::vector<std::string_view> manifest_columns(const Tokens& header,
+                                               std::vector<std::string>& unknown) {
   std::vector<std::string_view> columns;
   for (const std::string_view heading : header) {
     const std::string_view fact = names_files(heading) ? "file" : Corrections::fact_named(heading);
-    const std::string name = canonical(heading);
     // A misspelt column would otherwise leave its facts out without a word.
-    if (fact.empty() && !name.empty() && !name.starts_with("note") &&
-        !name.starts_with("comment")) {
-      throw BadInput("unknown column '{}' in a manifest: expected file, notes or one of {}",
-                     heading, fmt::join(Corrections::kFacts, " "));
-    }
+    if (fact.empty() && !heading.empty() && canonical(heading) != "notes")
+      unknown.emplace_back(heading);
     if (!fact.empty() && std::ranges::count(columns, fact) > 0) {
       throw BadInput("two columns are named '{}'", heading);
     }
@@ -78,7 +75,10 @@ ListedFile manifest_row(const Tokens& cells, std::span<const std::string_view> c
     if (columns[i] == "file") {
       row.path = cells[i];
     } else if (!columns[i].empty()) {
-      row.facts.set(columns[i], cells[i]);
+      // A spreadsheet may group the digits of a count.
+      const bool count = mentions("0123456789", cells[i].substr(0, 1)) && columns[i] != "gpu";
+      row.facts.set(columns[i], count ? plain_number(cells[i], proven_decimal_mark(cells[i]))
+                                      : std::string(cells[i]));
     }
   }
   if (row.path.empty()) throw BadInput("the row names no file");
@@ -91,18 +91,19 @@ bool is_manifest(std::string_view text) {
   return CsvRows::find(text, "", is_manifest_header).has_value();
 }
 
-std::optional<std::vector<ListedFile>> read_manifest(std::string_view text,
-                                                     const std::string& path) {
+std::optional<std::vector<ListedFile>> read_manifest(std::string_view text, const std::string& path,
+                                                     std::vector<std::string>& notes) {
   std::optional<CsvRows> rows = CsvRows::find(text, path, is_manifest_header);
   if (!rows) return std::nullopt;
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
   std::vector<std::string_view> columns;
+  std::vector<std::string> unknown;
   std::vector<ListedFile> files;
   std::map<std::string, std::size_t> positions;
   while (const Tokens* cells = rows->next()) {
     try {
       if (is_manifest_header(*cells)) {
-        columns = manifest_columns(*cells);
+        columns = manifest_columns(*cells, unknown);
         continue;
       }
       const ListedFile row = manifest_row(*cells, columns);
@@ -118,6 +119,11 @@ std::optional<std::vector<ListedFile>> read_manifest(std::string_view text,
     }
   }
   if (files.empty()) throw BadInput("{}:{}: the manifest lists no files", path, rows->line());
+  if (!unknown.empty()) {
+    notes.push_back(fmt::format("{}: passed over the columns '{}': a manifest has file, notes, {}",
+                                path, fmt::join(unknown, "', '"),
+                                fmt::join(Corrections::kFacts, ", ")));
+  }
   return files;
 }
 

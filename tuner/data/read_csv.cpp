@@ -8,8 +8,11 @@ namespace lockstep::tuner {
 namespace {
 
 bool is_csv_header(const Tokens& cells) {
-  return std::ranges::count_if(
-             cells, [](std::string_view cell) { return field_named(cell) != Field::ignored; }) >= 3;
+  std::vector<Field> fields;
+  for (const std::string_view cell : cells) fields.push_back(field_named(cell));
+  std::erase(fields, Field::ignored);
+  return fields.size() >= 3 ||
+         std::ranges::is_permutation(fields, std::array{Field::bytes, Field::time});
 }
 
 bool is_time_field(Field field) {

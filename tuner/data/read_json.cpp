@@ -85,12 +85,24 @@ class JsonReader {
     collector_.add(record, line);
   }
 
+  /// A host's name has no case, and may end in a dot. Empty if it is missing or mangled.
+  static std::string host_of(const Json& device) {
+    std::string name(without_blanks(device.value("hostname", "")));
+    const auto is_plain = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_';
+    };
+    if (!std::ranges::all_of(name, is_plain)) return "";
+    if (name.ends_with('.')) name.pop_back();
+    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    return name;
+  }
+
   void take_nccl_tests(const Json& document, int first_line) {
     recognised_ = true;
     const Json& devices = document.at("config").at("devices");
     LogRun run;
     for (int rank = 0; const Json& device : devices) {
-      run.hosts[rank] = device.value("hostname", "");
+      run.hosts[rank] = host_of(device);
       run.groups[rank++] = device.value("group", Json(0)).dump();
     }
     keep_first_communicator(run, first_line, collector_);
@@ -103,6 +115,7 @@ class JsonReader {
     const std::string program = document.at("args").at(0);
     std::string name = program.substr(program.rfind('/') + 1);
     name = name.substr(0, name.find("_perf"));
+    if (hosts.contains("")) job.erase("nodes");
     if (find_named<Collective>(name)) job["collective"] = name;
     for (const std::string variable : document.value("env", Json::array())) {
       const std::string value = variable.substr(variable.find('=') + 1);

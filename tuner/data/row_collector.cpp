@@ -79,9 +79,9 @@ std::optional<Enum> RowCollector::named(const Record& record, Field field) {
 
 void RowCollector::add_measurements(const Record& record, int line) {
   Measurement row{.source = {file_, line}};
+  row.bytes = size_from(record[Field::bytes]);
   read_job(record, line, row);
   read_choice(record, row);
-  row.bytes = size_from(record[Field::bytes]);
   row.type = named<DataType>(record, Field::type);
   if (reduces(row.collective)) row.op = named<Operator>(record, Field::op);
   if (record.has(Field::in_place)) row.in_place = flag_from(record[Field::in_place], "in_place");

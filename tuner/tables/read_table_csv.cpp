@@ -94,7 +94,7 @@ class TableCsvReader {
     for (Lines lines(text); const std::optional<std::string_view> line = lines.next();) {
       line_ = lines.number();
       fields_ = tuner_fields(*line);
-      if (fields_.empty()) continue;
+      if (fields_.empty() || line->starts_with("```")) continue;
       const bool comment = fields_[0].starts_with('#');
       try {
         if (is_heading(fields_) && is_tuner_header(fields_)) {

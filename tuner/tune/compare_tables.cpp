@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <random>
 #include <set>
 
+#include "base/hash.hpp"
 #include "base/parallel.hpp"
-#include "tuner/select/select.hpp"
+#include "tuner/settings/settings.hpp"
 #include "tuner/tune/arm_prices.hpp"
 #include "tuner/tune/estimate.hpp"
 #include "tuner/tune/tune_report.hpp"
@@ -168,6 +168,7 @@ struct ChangedBand {
   Probe probe;
   Arm before;
   Arm after;
+  double highest_ratio = 1;  ///< of the new time to the old, once it is priced
 
   /// Its ends, and sizes between them that grow by four.
   std::vector<Bytes> sizes() const {
@@ -191,6 +192,7 @@ void price_change(ChangedBand& band, ArmPrices& prices, double tolerance) {
     ratios.push_back(time(band.after) / time(band.before));
   }
   const auto [lowest, highest] = std::ranges::minmax(ratios);
+  band.highest_ratio = highest;
   const bool slower = highest > 1 + tolerance;
   const bool faster = !slower && lowest * (1 + tolerance) < 1;
   change.kind = slower   ? Change::Kind::slower
@@ -261,16 +263,45 @@ std::vector<ChangedBand> changes_at(const Probe& probe, const Table& before, con
   return bands;
 }
 
-/// Whether a prediction for each size of each band would take more than a few seconds. One takes
-/// about as long as it does to plan for each rank, and for a sample of some hundred plans.
-bool is_too_much_to_predict(std::span<ChangedBand* const> bands) {
+/// How many of the bands, from the first on, can have each of their sizes predicted in a second or
+/// two. A prediction takes about as long as planning for each rank and for a sample of some
+/// hundred.
+std::size_t predictable_count(std::span<ChangedBand* const> bands) {
   constexpr std::size_t kSampledPlans = 400;
-  constexpr std::size_t kMostPlans = 200'000;
-  std::size_t plans = 0;
-  for (const ChangedBand* band : bands) {
-    plans += band->sizes().size() * (band->probe[Fact::ranks] + kSampledPlans);
+  constexpr std::size_t kMostPlans = 150'000;
+  std::size_t count = 0;
+  for (std::size_t plans = 0; count < bands.size(); ++count) {
+    plans += bands[count]->sizes().size() * (bands[count]->probe[Fact::ranks] + kSampledPlans);
+    if (plans > kMostPlans) break;
   }
-  return plans > kMostPlans;
+  return count;
+}
+
+/// Says whether it had to interpolate. If so, the bands that come nearest to the tolerance are
+/// predicted after all, since a small error changes their verdict.
+bool price_changes(std::vector<ChangedBand*> bands, const Machine& machine, Reader reader,
+                   double tolerance, const OnProgress& on_progress) {
+  constexpr double kInterpolatingShare = 0.8;
+  const bool interpolates = predictable_count(bands) < bands.size();
+  const auto price = [&](bool quickly, double first, double last) {
+    ArmPrices prices(machine, reader, quickly);
+    in_parallel(
+        bands.size(), [&](std::size_t i) { price_change(*bands[i], prices, tolerance); },
+        [&](double fraction) { on_progress(std::lerp(first, last, fraction)); });
+  };
+  if (interpolates) {
+    // Neighbours need the same predictions, so threads would only wait for each other.
+    std::ranges::sort(bands, {}, [start = std::ranges::min(bands)](const ChangedBand* band) {
+      return scramble(band - start);
+    });
+    price(true, 0, kInterpolatingShare);
+    std::ranges::sort(bands, {}, [&](const ChangedBand* band) {
+      return std::pair(std::abs(std::log(band->highest_ratio / (1 + tolerance))), band);
+    });
+    bands.resize(predictable_count(bands));
+  }
+  price(false, interpolates ? kInterpolatingShare : 0, 1);
+  return interpolates;
 }
 
 }  // namespace
@@ -297,14 +328,10 @@ TableComparison compare_tables(const Table& before, const Table& after, const Ma
       const std::string_view arch = band.probe.arch;
       if (arch.empty() || arch == machine->capabilities.arch) priced.push_back(&band);
     }
-    // Neighbours need the same predictions, so threads would only wait for each other.
-    std::ranges::shuffle(priced, std::minstd_rand());  // NOLINT(bugprone-random-generator-seed)
     const bool stock = !is_toml_table(before.origin) && !is_toml_table(after.origin);
-    result.interpolated = is_too_much_to_predict(priced);
-    ArmPrices prices(*machine, stock ? Reader::stock : Reader::lockstep, result.interpolated);
-    in_parallel(
-        priced.size(), [&](std::size_t i) { price_change(*priced[i], prices, tolerance); },
-        [&](double fraction) { show(kFindingShare + ((1 - kFindingShare) * fraction)); });
+    result.interpolated = price_changes(
+        std::move(priced), *machine, stock ? Reader::stock : Reader::lockstep, tolerance,
+        [&](double fraction) { show(std::lerp(kFindingShare, 1, fraction)); });
   }
   for (ChangedBand& band : bands) result.changes.push_back(std::move(band.change));
   return result;

@@ -5,11 +5,11 @@
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
 #include <asio/post.hpp>
-#include <asio/read.hpp>
 #include <map>
 
 #include "backend/net/interfaces.hpp"
 #include "backend/net/plain_data.hpp"
+#include "backend/net/tcp_listener.hpp"
 #include "backend/net/transport.hpp"
 
 namespace lockstep::net {
@@ -20,12 +20,6 @@ using Socket = asio::ip::tcp::socket;
 struct TcpAddress {
   std::array<char, 48> host;
   std::uint64_t port;
-  std::uint64_t connection;
-};
-
-/// The first bytes that a listener must be sent.
-struct Hello {
-  Secret secret;
   std::uint64_t connection;
 };
 
@@ -53,22 +47,10 @@ class TcpNic final : public Nic {
   friend class TcpConnection;
   friend class TcpRegion;
 
-  struct Caller {
-    Socket socket;
-    Hello hello;
-  };
-
-  /// Callers that have yet to show the secret. The oldest makes way for a new one.
-  static constexpr std::size_t kMostCallers = 256;
-
-  void accept();
-  void hear(const std::shared_ptr<Caller>& caller);
-
   std::string name_;
   Options options_;
   asio::io_context io_{1};
-  asio::ip::tcp::acceptor acceptor_;
-  std::deque<std::shared_ptr<Caller>> callers_;
+  TcpListener listener_;
   std::uint64_t last_id_ = 0;  ///< of regions and connections
   std::map<std::uint64_t, const Region*> regions_;
   std::map<std::uint64_t, TcpConnection*> connections_;
@@ -86,7 +68,7 @@ class TcpConnection final : public Connection {
   ~TcpConnection() override { nic_.connections_.erase(id_); }
 
   Address address() const override {
-    const asio::ip::tcp::endpoint listener = nic_.acceptor_.local_endpoint();
+    const asio::ip::tcp::endpoint listener = nic_.listener_.endpoint();
     TcpAddress own{.port = listener.port(), .connection = id_};
     listener.address().to_string().copy(own.host.data(), own.host.size() - 1);
     return bytes_of(own);
@@ -95,7 +77,8 @@ class TcpConnection final : public Connection {
   /// The end with the lower address dials.
   void connect(const Address& peer) override {
     const auto target = from_bytes<TcpAddress>(peer);
-    if (peer < address()) return;
+    awaits_call_ = peer < address();
+    if (awaits_call_) return;
     hello_ = {nic_.options_.secret, target.connection};
     const asio::ip::tcp::endpoint listener(asio::ip::make_address(target.host.data()),
                                            static_cast<std::uint16_t>(target.port));
@@ -129,6 +112,10 @@ class TcpConnection final : public Connection {
     if (socket_.is_open() || failed()) return;
     socket_ = std::move(socket);
     start();
+  }
+
+  void fail_if_awaiting_call(std::string_view cause) {
+    if (awaits_call_ && !socket_.is_open()) close(cause);
   }
 
   /// The peer's operations must not outlast the region that they touch.
@@ -284,6 +271,7 @@ class TcpConnection final : public Connection {
   Socket socket_;
   std::shared_ptr<void> alive_ = std::make_shared<bool>();
   Hello hello_{};
+  bool awaits_call_ = false;
 
   std::deque<Outgoing> outbox_;
   std::size_t sent_ = 0;     ///< of the first message in the outbox
@@ -319,9 +307,16 @@ class TcpRegion final : public Region {
 TcpNic::TcpNic(const Interface& interface, Options options)
     : name_(interface.name),
       options_(std::move(options)),
-      acceptor_(io_, {asio::ip::make_address(interface.address), 0}) {
-  accept();
-}
+      listener_(io_, interface.address, options_.secret, options_.greeting_time,
+                {.admit =
+                     [this](std::uint64_t id, Socket socket) {
+                       if (connections_.contains(id)) connections_[id]->adopt(std::move(socket));
+                     },
+                 .give_up =
+                     [this](const std::string& cause) {
+                       for (const auto& [id, connection] : connections_)
+                         connection->fail_if_awaiting_call(cause);
+                     }}) {}
 
 std::unique_ptr<Region> TcpNic::register_memory(const Memory& memory) {
   if (memory.access != Access::host) return nullptr;
@@ -330,31 +325,6 @@ std::unique_ptr<Region> TcpNic::register_memory(const Memory& memory) {
 
 std::unique_ptr<Connection> TcpNic::open(std::string_view peer, int /*queue_pairs*/) {
   return std::make_unique<TcpConnection>(*this, peer);
-}
-
-void TcpNic::accept() {
-  acceptor_.async_accept([this](asio::error_code error, Socket socket) {
-    if (error) throw Failure("{} (TCP) cannot accept a connection: {}", name_, error.message());
-    if (callers_.size() == kMostCallers) {
-      callers_.front()->socket.close();
-      callers_.pop_front();
-    }
-    hear(callers_.emplace_back(std::make_shared<Caller>(Caller{std::move(socket)})));
-    // After the hellos that have come, so that a crowd of peers does not push itself out.
-    asio::post(io_, [this] { accept(); });
-  });
-}
-
-void TcpNic::hear(const std::shared_ptr<Caller>& caller) {
-  const auto judge = [this, caller](asio::error_code error, std::size_t /*bytes*/) {
-    if (std::erase(callers_, caller) == 0 || error) return;
-    const Secret& shown = caller->hello.secret;
-    // No early exit, so that timing tells a stranger nothing.
-    const bool stranger = ((shown[0] ^ options_.secret[0]) | (shown[1] ^ options_.secret[1])) != 0;
-    const auto wanted = connections_.find(caller->hello.connection);
-    if (!stranger && wanted != connections_.end()) wanted->second->adopt(std::move(caller->socket));
-  };
-  asio::async_read(caller->socket, asio::buffer(&caller->hello, sizeof(Hello)), judge);
 }
 
 }  // namespace

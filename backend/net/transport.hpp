@@ -31,9 +31,12 @@ struct Options {
   int retries = 7;
   int traffic_class = 0;
   int service_level = 0;
+  bool relaxed_ordering = true;    ///< for the regions that allow it
+  bool flushes = true;             ///< without them, Connection::flush does nothing
   std::uint64_t page_entries = 0;  ///< of each NIC's page table; 0 for the adapter's own figure
   std::chrono::milliseconds tcp_timeout{0};  ///< for unacknowledged bytes; 0 for the system's
   InterfaceHints interface_hints;
+  std::chrono::milliseconds greeting_time{10'000};  ///< that a TCP caller has to show the secret
 };
 
 inline constexpr Bytes kSmallPage = 4_KiB;
@@ -49,6 +52,7 @@ struct Memory {
   Access access = Access::host;
   int dma_buf = -1;  ///< a descriptor, which the caller may close after registering
   Bytes dma_buf_offset;
+  bool relaxed = true;  ///< PCIe may reorder the NIC's writes to it
 };
 
 /// A place in a peer's registered memory. Plain data, to be sent to whoever may use it.
@@ -166,6 +170,9 @@ class Nic {
   /// Makes this end of a connection to `peer`, a name for errors. Both ends must have the same
   /// number of queue pairs, over which large transfers are spread. TCP uses one socket.
   virtual std::unique_ptr<Connection> open(std::string_view peer, int queue_pairs) = 0;
+
+  /// Gives flushes a word of GPU memory that is not `relaxed`. Until then they only read back.
+  virtual void flush_through(const std::shared_ptr<const Region>& /*word*/) {}
 
   /// Advances every connection. Returns whether anything happened.
   virtual bool poll() = 0;

@@ -1,4 +1,6 @@
-// Packs a group's calls into launches: its collectives in order, and then its messages.
+// Packs a group's calls into launches: its collectives in order, and then its messages. Those
+// join the last launch of collectives if they can, on thread blocks of their own. A peer that makes
+// the same calls one at a time may then take the message before the collective, or after it.
 #include <algorithm>
 #include <map>
 
@@ -78,7 +80,15 @@ std::vector<Plan> plan_group(const Topology& topology, std::span<const Call> cal
     launch.add(std::move(part), call);
   }
   if (!launch.empty()) launches.push_back(launch.fused());
-  std::ranges::move(plan_messages(topology, calls, choices, rank), std::back_inserter(launches));
+  std::optional<Plan> beside;
+  if (!launches.empty() && !one_sided::uses_engines(launches.back()) &&
+      std::ranges::any_of(calls, is_point_to_point, &Call::collective) &&
+      std::ranges::none_of(calls, &Call::follows_collectives)) {
+    beside = std::move(launches.back());
+    launches.pop_back();
+  }
+  std::ranges::move(plan_messages(topology, calls, choices, rank, beside ? &*beside : nullptr),
+                    std::back_inserter(launches));
   return launches;
 }
 

@@ -50,9 +50,11 @@ std::map<Turn, std::vector<ChosenMessage>> by_turn(std::span<const Call> calls,
 /// Builds one launch.
 class MessageThreadBlocks {
  public:
-  MessageThreadBlocks(const Topology& topology, Rank rank) : topology_(topology), rank_(rank) {}
+  /// The messages get the thread blocks and the calls that the launch `beside` leaves.
+  MessageThreadBlocks(const Topology& topology, Plan beside)
+      : topology_(topology), rank_(beside.rank), calls_(beside.calls), beside_(std::move(beside)) {}
 
-  bool empty() const { return transfers_.empty(); }
+  bool empty() const { return calls_.empty(); }
 
   /// Adds a whole turn if its calls fit. Cutting between a turn's send and receive could deadlock.
   bool try_add(const std::vector<ChosenMessage>& turn) {
@@ -60,7 +62,7 @@ class MessageThreadBlocks {
     for (const ChosenMessage& transfer : turn) {
       if (std::ranges::count(calls, transfer.call) == 0) calls.push_back(transfer.call);
     }
-    if (std::ssize(calls) > kMaxCallsPerPlan) return false;
+    if (std::ssize(calls) > kMaxCallsPerPlan || budget_each_way() == 0) return false;
     calls_ = std::move(calls);
     transfers_.insert(transfers_.end(), turn.begin(), turn.end());
     return true;
@@ -69,9 +71,14 @@ class MessageThreadBlocks {
   /// Leaves the object empty.
   Plan take_plan() {
     PlanBuilder builder(rank_);
+    for (const ThreadBlock& thread_block : beside_.thread_blocks) {
+      builder.begin_thread_block();
+      builder.copy_loops(beside_, thread_block, 0);
+    }
     emit_direction(true, builder);
     emit_direction(false, builder);
     transfers_.clear();
+    beside_ = {};
     return std::move(builder).finish(std::exchange(calls_, {}));
   }
 
@@ -82,6 +89,10 @@ class MessageThreadBlocks {
     int channels;
   };
 
+  int budget_each_way() const {
+    return (topology_.thread_block_budget() - static_cast<int>(beside_.thread_blocks.size())) / 2;
+  }
+
   /// Peers get thread blocks of their own while there are enough, so that one cannot hold up
   /// another.
   void emit_direction(bool sends, PlanBuilder& builder) const {
@@ -90,7 +101,7 @@ class MessageThreadBlocks {
       if (transfer.sends == sends) peers.try_emplace(transfer.message->peer, peers.size());
     }
     if (peers.empty()) return;
-    const int budget = topology_.thread_block_budget() / 2;
+    const int budget = budget_each_way();
     const int thread_blocks_per_peer = std::max(budget / static_cast<int>(peers.size()), 1);
 
     std::map<int, std::vector<Part>> thread_blocks;
@@ -135,6 +146,7 @@ class MessageThreadBlocks {
   const Topology& topology_;
   Rank rank_;
   std::vector<int> calls_;
+  Plan beside_;
   std::vector<ChosenMessage> transfers_;
 };
 
@@ -154,9 +166,9 @@ int message_channels(const Topology& topology, Collective collective, const Mess
 }
 
 std::vector<Plan> plan_messages(const Topology& topology, std::span<const Call> calls,
-                                std::span<const Choice> choices, Rank rank) {
+                                std::span<const Choice> choices, Rank rank, const Plan* beside) {
   std::vector<Plan> plans;
-  MessageThreadBlocks launch(topology, rank);
+  MessageThreadBlocks launch(topology, beside != nullptr ? *beside : Plan{.rank = rank});
   for (const auto& [turn, transfers] : by_turn(calls, choices, rank, topology.ranks())) {
     while (!launch.try_add(transfers)) plans.push_back(launch.take_plan());
   }

@@ -14,8 +14,10 @@ namespace lockstep {
 int message_channels(const Topology& topology, Collective collective, const Message& message,
                      Choice choice);
 
-/// The launches for the messages of a group. Its other calls are ignored.
+/// The launches for the messages of a group. Its other calls are ignored. If `beside` is a launch
+/// of those, it comes first, with as many of the messages added as it has room for.
 std::vector<Plan> plan_messages(const Topology& topology, std::span<const Call> calls,
-                                std::span<const Choice> choices, Rank rank);
+                                std::span<const Choice> choices, Rank rank,
+                                const Plan* beside = nullptr);
 
 }  // namespace lockstep

@@ -208,8 +208,9 @@ int Cluster::nearest_nic(int gpu, int channel) const {
 Crossing Cluster::crossing(int from_gpu, int to_gpu, int channel) const {
   const int own = nearest_nic(from_gpu, channel);
   const int entry = nearest_nic(to_gpu, channel);
-  const bool forwarded = machine_.fabric.kind == FabricKind::rail_only && own != entry;
-  return forwarded ? Crossing{gpu_of_[entry], entry, entry} : Crossing{from_gpu, own, entry};
+  const Fabric& fabric = machine_.fabric;
+  if (fabric.kind != FabricKind::rail_only || own == entry) return {from_gpu, own, entry};
+  return {fabric.pxn ? gpu_of_[entry] : from_gpu, entry, entry};
 }
 
 int Cluster::leaf(NicPlace place) const {

@@ -84,7 +84,8 @@ class Cluster {
 
   /// Inside a node: the direct link, else through one other GPU, else PCIe. Between nodes: the
   /// nearest NICs, of which `channel` picks one if a GPU has several to itself. On a rail-only
-  /// fabric, data for another rail first goes to the local GPU on that rail (PXN).
+  /// fabric, data for another rail first goes to the local GPU on that rail (PXN), or without
+  /// PXN over PCIe to that rail's NIC.
   /// Throws BadInput between nodes that have no NIC.
   Route route(Place from, Place to, int channel = 0) const;
   /// From NIC to NIC, which may be the same. Throws BadInput if the fabric does not join them.

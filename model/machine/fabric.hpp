@@ -25,6 +25,9 @@ struct Fabric {
   bool scattered = false;    ///< the job's nodes lie anywhere in the fabric, not side by side
   std::uint64_t seed = 1;    ///< of the paths and the scattering
   Time switch_latency{0.5};  ///< of each switch after the first
+  /// On `rail_only`: whether the GPU on another rail forwards data for it. NCCL_PXN_DISABLE decides
+  /// this, so files do not hold it.
+  bool pxn = true;
 };
 
 }  // namespace lockstep

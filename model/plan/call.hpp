@@ -39,6 +39,8 @@ struct Call {
   /// A point-to-point call has these in place of a count. ncclSend is a call with one send.
   std::vector<Message> sends;
   std::vector<Message> receives;
+  /// Its messages share memory with a collective of its group, so they cannot run beside those.
+  bool follows_collectives = false;
 
   friend bool operator==(const Call&, const Call&) = default;
 };

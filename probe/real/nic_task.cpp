@@ -65,7 +65,9 @@ class NicTask final : public TransferTask {
     const backend::Memory& memory = buffer.memory;
     end.region =
         buffer.device->info().is_gpu()
-            ? runtime::register_device_memory(nic, *buffer.device, memory.device, memory.size)
+            ? runtime::register_device_memory(
+                  nic, *buffer.device, memory.device, memory.size,
+                  runtime::dma_buf_use(tuner::Settings::from_environment(), *buffer.device))
             : nic.register_memory({memory.host, memory.size, buffer.page});
     if (!end.region) {
       throw Failure("NIC {} of node {} cannot reach GPU memory: try --memory host", own.index,

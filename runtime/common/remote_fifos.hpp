@@ -28,14 +28,18 @@ class RemoteFifos {
  public:
   virtual ~RemoteFifos() = default;
 
-  /// This rank's end of each FIFO, in order; each is asked for once. The peer may never make a
-  /// matching call, so this must need only its control thread (Service::proxy).
-  virtual std::vector<kernels::Endpoint> connect(std::span<const FifoUse> uses) = 0;
+  /// By port, this rank's end of each FIFO that leaves the host; the others have no headers. Ends
+  /// with the same headers are one end, in any plan. The peer may never make a matching call, so
+  /// this must need only its control thread (Service::proxy).
+  virtual std::vector<kernels::Endpoint> connect(const Plan& plan) = 0;
 
   /// Comes before the plan's first launch, for every plan, whether or not it leaves the host.
   virtual void retain(std::shared_ptr<const PostedPlan> plan) = 0;
   /// The plan's last launch has finished, though its post may not have been read yet.
   virtual void release(std::uint64_t plan) = 0;
+
+  /// Comes with each launch, and wakes the proxy. One that is `captured` may run at any time.
+  virtual void expect_launch(bool captured) = 0;
 
   /// From ncclCommRegister and from windows.
   virtual void register_buffer(std::byte* start, Bytes size) = 0;

@@ -6,6 +6,7 @@
 #include "model/algorithms/planner.hpp"
 #include "model/workload/workload.hpp"
 #include "runtime/common/errors.hpp"
+#include "runtime/launch/message_order.hpp"
 #include "runtime/proxy/proxy.hpp"
 
 namespace lockstep::runtime {
@@ -122,6 +123,7 @@ void Communicator::prepare(Batch& batch) {
 
   tidy_registrations(/*may_release=*/!capture_);
   prepare_one_sided(batch);
+  mark_dependent_messages(batch.calls(), batch.bindings(), ranks(), rank());
   for (std::size_t i = 0; i < batch.calls().size(); ++i) {
     Call& call = batch.calls()[i];
     kernels::Binding& binding = batch.bindings()[i];
@@ -167,6 +169,7 @@ void Communicator::launch(Batch& batch) {
     for (const int call : loaded->plan.calls) {
       arguments_.bindings[arguments_.calls++] = batch.bindings()[call];
     }
+    if (remote_ != nullptr) remote_->expect_launch(capture_.has_value());
     device_->launch(arguments_, batch.streams().front());
   }
   one_sided_.launch(after_launches_, batch.streams().front());

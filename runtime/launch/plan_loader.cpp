@@ -44,21 +44,37 @@ void PlanLoader::keep(std::span<const FifoUse> uses,
   for (const FifoUse& use : uses) endpoints_[{use.fifo, use.sends}] = stored++;
 }
 
-std::vector<kernels::Endpoint*> PlanLoader::endpoints_of(const Plan& plan) {
-  const std::vector<FifoUse> uses = fifo_uses(plan);
-  std::set<std::pair<FifoId, bool>> listed;
-  std::vector<FifoUse> near;
-  std::vector<FifoUse> far;
-  for (const FifoUse& use : uses) {
-    const std::pair end(use.fifo, use.sends);
-    if (endpoints_.contains(end) || !listed.insert(end).second) continue;
-    (topology_.same_node(use.fifo.sender, use.fifo.receiver) ? near : far).push_back(use);
+void PlanLoader::add_proxied_endpoints(const Plan& plan, std::vector<kernels::Endpoint*>& by_port) {
+  const std::vector<kernels::Endpoint> ends = remote_->connect(plan);
+  std::vector<kernels::Endpoint> fresh;
+  for (const kernels::Endpoint& end : ends) {
+    if (end.headers != nullptr && proxied_.try_emplace(end.headers).second) fresh.push_back(end);
   }
-  if (!near.empty()) keep(near, local_.connect(near));
-  if (!far.empty()) keep(far, remote_->connect(far));
+  if (!fresh.empty()) {
+    auto* stored = stored_at<kernels::Endpoint>(arena_.store(std::as_bytes(std::span(fresh))));
+    for (const kernels::Endpoint& end : fresh) proxied_[end.headers] = stored++;
+  }
+  for (std::size_t port = 0; port < ends.size(); ++port) {
+    if (ends[port].headers != nullptr) by_port[port] = proxied_[ends[port].headers];
+  }
+}
+
+std::vector<kernels::Endpoint*> PlanLoader::endpoints_of(const Plan& plan) {
+  std::vector<FifoUse> near = fifo_uses(plan);
+  std::erase_if(near, [&](const FifoUse& use) {
+    return !topology_.same_node(use.fifo.sender, use.fifo.receiver);
+  });
+  std::set<std::pair<FifoId, bool>> listed;
+  std::vector<FifoUse> fresh;
+  for (const FifoUse& use : near) {
+    const std::pair end(use.fifo, use.sends);
+    if (!endpoints_.contains(end) && listed.insert(end).second) fresh.push_back(use);
+  }
+  if (!fresh.empty()) keep(fresh, local_.connect(fresh));
 
   std::vector<kernels::Endpoint*> by_port(plan.ports.size());
-  for (const FifoUse& use : uses) by_port[use.port] = endpoints_.at({use.fifo, use.sends});
+  for (const FifoUse& use : near) by_port[use.port] = endpoints_.at({use.fifo, use.sends});
+  if (remote_ != nullptr) add_proxied_endpoints(plan, by_port);
   return by_port;
 }
 

@@ -26,6 +26,7 @@ class PlanLoader {
  private:
   std::vector<kernels::Endpoint*> endpoints_of(const Plan& plan);
   void keep(std::span<const FifoUse> uses, const std::vector<kernels::Endpoint>& endpoints);
+  void add_proxied_endpoints(const Plan& plan, std::vector<kernels::Endpoint*>& by_port);
 
   const Topology& topology_;
   RemoteFifos* remote_;
@@ -33,6 +34,8 @@ class PlanLoader {
   Arena arena_;
   const Rank* order_table_;
   std::map<std::pair<FifoId, bool>, kernels::Endpoint*> endpoints_;  ///< on the device
+  std::map<const kernels::SlotHeader*, kernels::Endpoint*>
+      proxied_;  ///< likewise, by their headers
   std::uint64_t loaded_ = 0;
 };
 

@@ -1,10 +1,7 @@
 #include "runtime/network/network.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "backend/net/gpu_memory.hpp"
 #include "model/machine/cluster.hpp"
 #include "runtime/bootstrap/comm_id.hpp"
 #include "runtime/network/port_agreement.hpp"
@@ -42,22 +39,11 @@ net::Options transport_options(const tuner::Settings& settings, const Secret& se
           .retries = std::min(settings.ib_retry_count, kMostRetries),
           .traffic_class = settings.ib_traffic_class,
           .service_level = settings.ib_service_level,
+          .relaxed_ordering = settings.ib_pci_relaxed_ordering != 0,
+          .flushes = !settings.gdr_flush_disable,
           .page_entries = static_cast<std::uint64_t>(settings.nic_page_entries),
           .tcp_timeout = settings.timeout,
           .interface_hints = interface_hints(settings)};
-}
-
-std::unique_ptr<net::Region> register_device_memory(net::Nic& nic, backend::Device& device,
-                                                    std::byte* start, Bytes size) {
-  if (!device.info().is_gpu()) return nic.register_memory({start, size});
-  net::Memory memory{start, size, net::kHugePage};
-  const std::optional<backend::DmaBuf> exported = device.export_dma_buf(start, size);
-  if (!exported) return net::register_gpu_memory(nic, memory);
-  const auto closer = [](const int* descriptor) { close(*descriptor); };
-  const std::unique_ptr<const int, decltype(closer)> owner(&exported->descriptor, closer);
-  memory.dma_buf = exported->descriptor;
-  memory.dma_buf_offset = exported->offset;
-  return net::register_gpu_memory(nic, memory);
 }
 
 /// On a rail-only fabric the receiver's rail decides the NIC, so it may be any.
@@ -96,7 +82,7 @@ Network::Network(Mesh& mesh, backend::Device& device, const tuner::Settings& set
   for (int rail = 0; rail < nics(); ++rail) {
     log.info(Subsystem::net, "NIC {} is {}", rail, name(rail));
   }
-  const tuner::GdrLevel own = reaches_memory_of(device) ? reach_ : tuner::GdrLevel::loc;
+  const tuner::GdrLevel own = attach(device, settings) ? reach_ : tuner::GdrLevel::loc;
   for (const Packet& theirs : mesh.all_gather("comparing NICs' reach", pack(own))) {
     common_reach_ = std::min(common_reach_, unpack<tuner::GdrLevel>(theirs));
   }
@@ -124,12 +110,11 @@ std::vector<std::string> Network::agree(Mesh& mesh, std::vector<net::Port> offer
   return std::move(agreement.losses);
 }
 
-bool Network::reaches_memory_of(backend::Device& device) const {
-  if (!device.info().is_gpu()) return true;
-  const backend::Memory trial = device.allocate(net::kSmallPage, backend::MemoryKind::device);
-  return std::ranges::all_of(ports_, [&](const net::Port& port) {
-    return register_device_memory(*port.nic, device, trial.device, trial.size) != nullptr;
-  });
+bool Network::attach(backend::Device& device, const tuner::Settings& settings) {
+  bool all = true;
+  for (const net::Port& port : ports_)
+    all &= attach_gpu(*port.nic, device, dma_buf_use(settings, device));
+  return all;
 }
 
 Machine Network::applied_to(Machine machine) const {

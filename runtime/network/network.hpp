@@ -4,15 +4,12 @@
 #include "backend/device.hpp"
 #include "backend/net/transport.hpp"
 #include "runtime/bootstrap/mesh.hpp"
+#include "runtime/network/gpu_direct.hpp"
 #include "tuner/settings/settings.hpp"
 
 namespace lockstep::runtime {
 
 net::Options transport_options(const tuner::Settings& settings, const Secret& secret);
-
-/// Registers a range of `device`'s own memory. Null if the NIC cannot reach it.
-std::unique_ptr<net::Region> register_device_memory(net::Nic& nic, backend::Device& device,
-                                                    std::byte* start, Bytes size);
 
 /// The NCCL_NET_GDR_LEVEL at which every NIC that may carry a GPU's blocks reaches its memory.
 tuner::GdrLevel reach_for_offload(const Machine& machine);
@@ -41,7 +38,8 @@ class Network {
  private:
   /// Returns why each rail that some rank has is left out.
   std::vector<std::string> agree(Mesh& mesh, std::vector<net::Port> offered);
-  bool reaches_memory_of(backend::Device& device) const;
+  /// Returns whether every NIC reaches the device's memory.
+  bool attach(backend::Device& device, const tuner::Settings& settings);
 
   std::vector<net::Port> ports_;
   std::vector<std::string> devices_;  ///< rank 0's names for them

@@ -29,6 +29,7 @@ std::unique_ptr<net::Nic> Exposure::open(int number) const {
     throw Failure("{} cannot open {}: {}", mesh_.describe(mesh_.rank()), name,
                   ports.empty() ? "it has gone" : ports.front().problem);
   }
+  if (rdma) attach_gpu(*ports.front().nic, device_, dma_buf_use(settings_, device_));
   return std::move(ports.front().nic);
 }
 
@@ -65,7 +66,8 @@ std::shared_ptr<const net::Region> Exposure::region(std::uint32_t window, int nu
     return nullptr;
   if (!memory.regions.contains(number)) {
     memory.regions.emplace(number,
-                           register_device_memory(nic(number), device_, memory.start, memory.size));
+                           register_device_memory(nic(number), device_, memory.start, memory.size,
+                                                  dma_buf_use(settings_, device_)));
   }
   return memory.regions.at(number);
 }

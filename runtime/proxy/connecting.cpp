@@ -1,4 +1,4 @@
-// How the proxy opens links and FIFOs. The sender asks the receiver's control thread, which answers
+// How the proxy opens links and flows. The sender asks the receiver's control thread, which answers
 // with its end of the link and the places of its slots. The sender then greets it over the link.
 #include "runtime/proxy/proxy.hpp"
 
@@ -20,7 +20,6 @@ void Proxy::try_first_link() {
   std::string problem;
   try {
     open({{links_.link_of({mesh.rank(), peer}), {}}});
-  } catch (const BadInput&) {  // NOLINT(bugprone-empty-catch): plans may never need this link
   } catch (const Failure& failure) {
     problem = failure.what();
   }
@@ -31,13 +30,14 @@ void Proxy::try_first_link() {
   }
 }
 
-std::vector<kernels::Endpoint> Proxy::connect(std::span<const FifoUse> uses) {
-  std::vector<kernels::Endpoint> endpoints;
+std::vector<kernels::Endpoint> Proxy::connect(const Plan& plan) {
+  std::vector<kernels::Endpoint> endpoints(plan.ports.size());
   Wanted wanted;
-  for (const auto lock = visit(); const FifoUse& use : uses) {
-    if (use.sends) wanted[links_.link_of(use.fifo)].push_back(use.fifo);
-    endpoints.push_back(use.sends ? links_.outflow(use.fifo).memory().for_kernel
-                                  : links_.inflow(use.fifo).memory().for_kernel);
+  for (const auto lock = visit(); const StagedPort& port : links_.ports_of(plan)) {
+    endpoints[port.port] = links_.staging(port.staging).memory().for_kernel;
+    if (port.staging.sends && !links_.outflow(port.flow).aimed()) {
+      wanted[links_.link_of(port.flow.fifo)].push_back(port.flow);
+    }
   }
   open(wanted);
   return endpoints;
@@ -55,7 +55,7 @@ void Proxy::open(const Wanted& wanted) {
   };
 
   std::vector<Mesh::Question> questions;
-  for (const auto lock = visit(); const auto& [id, fifos] : wanted) {
+  for (const auto lock = visit(); const auto& [id, flows] : wanted) {
     net::Address address;
     if (Link& link = links_[id]; !link.connection) {
       link.connection = in_phase(id, "making this end", [&, &id = id] {
@@ -63,7 +63,7 @@ void Proxy::open(const Wanted& wanted) {
       });
       address = link.connection->address();
     }
-    questions.push_back({id.peer, pack(id, queue_pairs, address, fifos)});
+    questions.push_back({id.peer, pack(id, queue_pairs, address, flows)});
   }
 
   const std::vector<Answer> answers = mesh.ask_all(Service::proxy, questions, mesh.wait_limit());
@@ -74,7 +74,7 @@ void Proxy::open(const Wanted& wanted) {
     Unpacker fields(body);
     const auto address = fields.take<net::Address>();
     const auto lock = visit();
-    for (const FifoId& fifo : entry.second) links_.outflow(fifo).aim_at(fields.take<net::Remote>());
+    for (const FlowId& flow : entry.second) links_.outflow(flow).aim_at(fields.take<net::Remote>());
     if (address.empty()) continue;
     links_[id].connection->connect(address);
     links_[id].greet();
@@ -104,11 +104,10 @@ Packet Proxy::answer(Rank from, std::string_view question) {
     link.connection->receive();  // throws if that failed
   }
   Packet reply = pack(address.empty() ? net::Address() : link.connection->address());
-  for (const FifoId& fifo : fields.take<std::vector<FifoId>>()) {
-    Inflow& inflow = links_.inflow(fifo);
+  for (const FlowId& flow : fields.take<std::vector<FlowId>>()) {
+    Inflow& inflow = links_.inflow(flow);
     inflow.meet_sender();
-    const net::Local& slots = inflow.memory().slots.for_nic;
-    append(reply, slots.region->remote() + slots.offset);
+    append(reply, inflow.slots());
   }
   return reply;
 }

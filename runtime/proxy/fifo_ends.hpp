@@ -1,17 +1,16 @@
-// The proxy's two halves of a FIFO between hosts.
+// The proxy's two halves of a flow between hosts.
 //
-//   sending kernel -> slots, header -> Outflow ==network==> Inflow -> slots, header -> kernel
+//   kernel -> staging FIFO -> Outflow ==network==> Inflow -> staging FIFO -> kernel
 //
-// Each host has eight slots. The sender's head passes a step once the NIC is done with it, and the
-// receiver's head comes back as *credit*. A step whose payload lands in a user's buffer must first
-// be *invited* there.
+// The sender's slot is free once the NIC is done with it. A receiver with a staging FIFO of its own
+// is sent steps as far as its *credit* goes, which is its kernel's head. A step that lands in a
+// shared staging FIFO, or in a user's buffer, must first be *invited* there.
 #pragma once
 
 #include <deque>
 
-#include "kernels/endpoint.hpp"
-#include "model/plan/plan.hpp"
-#include "runtime/proxy/staging_pool.hpp"
+#include "runtime/proxy/staging_fifo.hpp"
+#include "runtime/proxy/staging_layout.hpp"
 
 namespace lockstep::runtime {
 
@@ -22,6 +21,7 @@ struct Note {
   Kind kind = Kind::hello;
   Protocol protocol{};
   std::uint16_t channel = 0;
+  std::uint8_t narrowing = 0;
   bool invited = false;    ///< the step's payload went where it was invited
   std::uint64_t step = 0;  ///< for a credit, the steps consumed
   kernels::StepLabel label;
@@ -29,16 +29,6 @@ struct Note {
 
   net::Signal signal() const;
   static Note from(const net::Signal& signal);
-};
-
-/// The memory that a kernel and the proxy share for one end.
-struct FifoMemory {
-  StagingBuffer slots;
-  kernels::SlotHeader* headers;
-  std::uint64_t* head;
-  kernels::Endpoint for_kernel;
-
-  net::Local slot(std::uint64_t step, Bytes bytes) const;
 };
 
 /// A stretch of a user's buffer, with a hold on its registration.
@@ -66,19 +56,21 @@ struct ProxyCounters {
 
 class Outflow {
  public:
-  Outflow(FifoId id, int nic, const FifoMemory& memory, Frame frame)
-      : id_(id), nic_(nic), memory_(memory), frame_(frame) {}
+  /// `slot` is the size of the receiver's slots.
+  Outflow(FlowId id, int nic, Bytes slot, Frame frame)
+      : id_(id), nic_(nic), slot_(slot), frame_(frame) {}
 
-  const FifoId& id() const { return id_; }
+  const FifoId& id() const { return id_.fifo; }
   int nic() const { return nic_; }
-  const FifoMemory& memory() const { return memory_; }
   const ProxyCounters& traffic() const { return traffic_; }
+
+  /// Whether the receiver has said where its slots are. Remote{} says that it invites every step.
+  bool aimed() const { return their_slots_.has_value(); }
   void aim_at(net::Remote slots) { their_slots_ = slots; }
 
-  /// The label of the next step, once the kernel has published it.
-  std::optional<kernels::StepLabel> published() const;
-  /// Takes that step. Throws Failure, with both sizes, unless it is the one expected.
-  void take(const kernels::StepLabel& label, ExpectedStep expected);
+  /// Takes the next step of `staging`, which the kernel has published. Throws Failure, with both
+  /// sizes, unless it is the one expected.
+  void take(StagingFifo& staging, const kernels::StepLabel& label, ExpectedStep expected);
 
   void hear(const Note& note);
   /// Sends what the receiver has room for, and frees what has been sent.
@@ -89,19 +81,20 @@ class Outflow {
   struct Step {
     kernels::StepLabel label;
     ExpectedStep expected;
+    StagingFifo::Step staged;
     net::Ticket ticket{};
   };
 
   bool send(Step& step, net::Connection& connection);
 
-  FifoId id_;
+  FlowId id_;
   int nic_;
-  FifoMemory memory_;
+  Bytes slot_;
   Frame frame_;
-  net::Remote their_slots_;
+  std::optional<net::Remote> their_slots_;
   ProxyCounters traffic_;
-  std::deque<Step> steps_;  ///< from the head on
-  std::uint64_t head_ = 0;
+  std::deque<Step> steps_;  ///< from the first that is not done on
+  std::uint64_t done_ = 0;
   std::uint64_t sent_ = 0;
   std::uint64_t credit_ = 0;
   std::deque<Note> invitations_;
@@ -109,15 +102,17 @@ class Outflow {
 
 class Inflow {
  public:
-  Inflow(FifoId id, int nic, const FifoMemory& memory) : id_(id), nic_(nic), memory_(memory) {}
+  /// Without a staging FIFO of its `own`, it invites every step.
+  Inflow(FlowId id, int nic, StagingFifo* own) : id_(id), nic_(nic), own_(own) {}
 
   int nic() const { return nic_; }
-  const FifoMemory& memory() const { return memory_; }
+  /// For Outflow::aim_at.
+  net::Remote slots() const;
 
   /// The sender has its end, so it can be sent invitations.
   void meet_sender() { sender_exists_ = true; }
-  /// Counts a step of the running launch, and invites it if it is offloaded.
-  void expect(ExpectedStep expected);
+  /// Counts a step of the running launch, which its kernel takes from `staging`.
+  void expect(StagingFifo& staging, ExpectedStep expected);
 
   void hear(const Note& note, net::Connection& connection);
   /// Sends invitations and credits, and publishes the steps that have landed.
@@ -129,19 +124,26 @@ class Inflow {
   struct Invitation {
     std::uint64_t step;
     ExpectedStep expected;
+    StagingFifo::Step staged;
+
+    net::Local place() const {
+      return expected.offloaded ? expected.loan.stretch : staged.slot(expected.bytes);
+    }
   };
   struct Arrival {
     kernels::StepLabel label;
+    StagingFifo::Step staged;
     Loan loan;
     net::Ticket flush;
   };
 
+  bool invite(net::Connection& connection);
   bool give_credit(net::Connection& connection);
   [[noreturn]] void refuse_staged(std::uint64_t step) const;
 
-  FifoId id_;
+  FlowId id_;
   int nic_;
-  FifoMemory memory_;
+  StagingFifo* own_;
   bool sender_exists_ = false;
   std::uint64_t expected_ = 0;
   std::uint64_t arrived_ = 0;

@@ -98,7 +98,7 @@ std::vector<NicDemand> staging_of(const tuner::Job& job, std::span<const Collect
   for (int node = 0; node < topology.nodes(); ++node) {
     if (topology.members(node).size() > fullest.size()) fullest = topology.members(node);
   }
-  StagingEstimate estimate(topology);
+  StagingEstimate estimate(topology, job.selector().settings().net_shared_buffers);
   const auto calls = static_cast<double>(sweeps.size() * sizes.size());
   for (double done = 0; const ChoicesBySize& sweep : sweeps) {
     for (std::size_t size = 0; size < sizes.size(); ++size) {

@@ -25,12 +25,12 @@ bool LaunchWalk::advance(ThreadBlockWalk& thread_block) const {
   for (; !thread_block.at.done(); thread_block.at.advance(), thread_block.port = 0) {
     for (; thread_block.port < thread_block.at.instruction().ports();
          ++thread_block.port, progressed = true) {
-      const auto [out, in] = end_of(thread_block);
-      if (in != nullptr) in->expect(expected(thread_block, in->nic()));
+      const auto [out, in, staging] = end_of(thread_block);
+      if (in != nullptr) in->expect(*staging, expected(thread_block, in->nic()));
       if (out == nullptr) continue;
-      const std::optional<kernels::StepLabel> label = out->published();
+      const std::optional<kernels::StepLabel> label = staging->published();
       if (!label) return progressed;
-      out->take(*label, expected(thread_block, out->nic()));
+      out->take(*staging, *label, expected(thread_block, out->nic()));
     }
   }
   return progressed;
@@ -52,14 +52,13 @@ ExpectedStep LaunchWalk::expected(const ThreadBlockWalk& thread_block, int nic) 
 
   const auto* start = reinterpret_cast<const std::byte*>(
       place == PortKind::input ? call.input + piece.input.count : call.output + piece.output.count);
-  const UserBuffers::Regions regions = buffers_.regions_of(start, piece.bytes);
-  if (regions.empty()) {
+  const std::shared_ptr<const net::Region> region = buffers_.region_of(start, piece.bytes, nic);
+  if (!region) {
     throw Failure("rank {} runs a launch that needs its buffer at {} registered with the NIC, {}",
                   self, fmt::ptr(start),
                   at.loop().offloaded ? "which it is not; LOCKSTEP_NET_OFFLOAD=0 does without"
                                       : "but it has been deregistered");
   }
-  const std::shared_ptr<const net::Region>& region = regions[nic];
   const Bytes offset{static_cast<std::uint64_t>(start - region->data())};
   return {piece.bytes, {region, {region.get(), offset, piece.bytes}}, at.loop().offloaded};
 }

@@ -14,6 +14,7 @@ struct ServedPlan {
   struct End {
     Outflow* out = nullptr;
     Inflow* in = nullptr;
+    StagingFifo* staging = nullptr;
   };
 
   std::shared_ptr<const PostedPlan> posted;

@@ -25,7 +25,7 @@ bool Link::listen() {
   while (const std::optional<net::Signal> signal = next_signal()) {
     heard = true;
     const Note note = Note::from(*signal);
-    const FifoKey key(note.channel, note.protocol);
+    const FlowKey key(note.channel, note.protocol, note.narrowing);
     if (note.kind == Note::Kind::hello) {
       greeted_ = true;
     } else if (note.kind == Note::Kind::step) {

@@ -1,4 +1,4 @@
-// One connection, and the FIFOs that share it: all those from one rank to another through one pair
+// One connection, and the flows that share it: all those from one rank to another through one pair
 // of NICs. The sender opens it and speaks first.
 #pragma once
 
@@ -20,12 +20,13 @@ struct LinkId {
 
 class Link {
  public:
-  using FifoKey = std::pair<std::uint16_t, Protocol>;
+  using FlowKey =
+      std::tuple<std::uint16_t, Protocol, std::uint8_t>;  ///< channel, protocol, narrowing
 
   /// Null at a receiver until the sender has asked for it.
   std::unique_ptr<net::Connection> connection;
-  std::map<FifoKey, Outflow> outflows;
-  std::map<FifoKey, Inflow> inflows;
+  std::map<FlowKey, Outflow> outflows;
+  std::map<FlowKey, Inflow> inflows;
 
   /// For the sender, once both ends have connected.
   void greet();

@@ -10,59 +10,52 @@ Links::Links(Rank self, const Topology& topology, const Network& network, backen
              const tuner::Settings& settings, Log log)
     : self_(self),
       topology_(topology),
-      cluster_(topology.machine(), 1),
+      layout_(self, topology, settings.net_shared_buffers),
       network_(network),
       device_(device),
       settings_(settings),
       log_(std::move(log)),
       counters_(device, backend::MemoryKind::pinned, 256_KiB) {}
 
-Crossing Links::crossing_of(const FifoId& fifo) const {
-  const int from = topology_.place(fifo.sender).gpu;
-  const Crossing via = cluster_.crossing(from, topology_.place(fifo.receiver).gpu, fifo.channel);
-  if (settings_.pxn_disable && via.exit_nic != cluster_.nearest_nic(from, fifo.channel)) {
-    throw BadInput(
-        "rank {} reaches rank {} only through another GPU's NIC, as the fabric's rails are not "
-        "joined, and NCCL_PXN_DISABLE=1 forbids that",
-        fifo.sender, fifo.receiver);
-  }
-  return via;
-}
-
 LinkId Links::link_of(const FifoId& fifo) const {
-  const Crossing via = crossing_of(fifo);
+  const Crossing via = layout_.crossing_of(fifo);
   const bool sends = fifo.sender == self_;
   return {sends ? fifo.receiver : fifo.sender, sends, via.exit_nic, via.entry_nic};
 }
 
-Outflow& Links::outflow(const FifoId& fifo) {
-  std::map<Link::FifoKey, Outflow>& outflows = links_[link_of(fifo)].outflows;
-  const Link::FifoKey key(fifo.channel, fifo.protocol);
+Outflow& Links::outflow(const FlowId& flow) {
+  const FifoId& fifo = flow.fifo;
+  std::map<Link::FlowKey, Outflow>& outflows = links_[link_of(fifo)].outflows;
+  const Link::FlowKey key(fifo.channel, fifo.protocol, flow.narrowing);
   if (const auto known = outflows.find(key); known != outflows.end()) return known->second;
-  const Crossing via = crossing_of(fifo);
+  const Crossing via = layout_.crossing_of(fifo);
   log_.info(Subsystem::net, "{} channel {} to rank {} leaves by {}{}", fifo.protocol, fifo.channel,
             fifo.receiver, network_.name(via.exit_nic),
             via.exit_gpu == topology_.place(self_).gpu
                 ? ""
                 : fmt::format(", the NIC of GPU {} (PXN)", via.exit_gpu));
-  const FifoMemory memory = allocate(fifo.protocol, via.exit_nic, via.exit_gpu);
   const Frame frame = frame_of(fifo.protocol, topology_.capabilities().ll128_line);
-  return outflows.try_emplace(key, fifo, via.exit_nic, memory, frame).first->second;
+  return outflows.try_emplace(key, flow, via.exit_nic, layout_.slot_of(flow), frame).first->second;
 }
 
-Inflow& Links::inflow(const FifoId& fifo) {
-  const LinkId link = link_of(fifo);
-  std::map<Link::FifoKey, Inflow>& inflows = links_[link].inflows;
-  const Link::FifoKey key(fifo.channel, fifo.protocol);
+Inflow& Links::inflow(const FlowId& flow) {
+  const LinkId link = link_of(flow.fifo);
+  std::map<Link::FlowKey, Inflow>& inflows = links_[link].inflows;
+  const Link::FlowKey key(flow.fifo.channel, flow.fifo.protocol, flow.narrowing);
   if (const auto known = inflows.find(key); known != inflows.end()) return known->second;
-  const FifoMemory memory = allocate(fifo.protocol, link.entry_nic, topology_.place(self_).gpu);
-  return inflows.try_emplace(key, fifo, link.entry_nic, memory).first->second;
+  const std::optional<StagingId> own = layout_.own_staging(flow);
+  return inflows.try_emplace(key, flow, link.entry_nic, own ? &staging(*own) : nullptr)
+      .first->second;
+}
+
+StagingFifo& Links::staging(const StagingId& id) {
+  if (const auto known = staging_.find(id); known != staging_.end()) return known->second;
+  return staging_.try_emplace(id, allocate(id)).first->second;
 }
 
 /// The proxy polls the headers and the head, so those are on the host wherever the slots are.
-FifoMemory Links::allocate(Protocol protocol, int nic, int gpu) {
-  const Bytes slot = slot_bytes(topology_.capabilities().fifo_bytes[protocol]);
-  const StagingBuffer slots = pool(nic, gpu).take(slot * kFifoSlots);
+FifoMemory Links::allocate(const StagingId& id) {
+  const StagingBuffer slots = pool(id.nic, id.gpu).take(Bytes{id.slot_bytes} * kFifoSlots);
   const Allocation allocation =
       counters_.take(kernels::kHeadersBytes + Bytes{sizeof(std::uint64_t)});
   const backend::Memory& slab = counters_.slab_of(allocation);
@@ -74,13 +67,14 @@ FifoMemory Links::allocate(Protocol protocol, int nic, int gpu) {
           {.slots = slots.for_kernel,
            .headers = slab.on_device<kernels::SlotHeader>(headers),
            .head = slab.on_device<std::uint64_t>(head),
-           .slot_bytes = static_cast<std::uint32_t>(slot.count),
+           .slot_bytes = static_cast<std::uint32_t>(id.slot_bytes),
            .proxied = true}};
 }
 
 StagingPool& Links::pool(int nic, int gpu) {
   if (const auto known = pools_.find({nic, gpu}); known != pools_.end()) return known->second;
-  StagingPool::Options options{&device_, nullptr, settings_.net_shared_host_hugepages};
+  StagingPool::Options options{&device_, nullptr, settings_.net_shared_host_hugepages,
+                               dma_buf_use(settings_, device_)};
   if (device_.info().is_gpu() && may_reach(nic, gpu)) {
     options.gpu = gpu == topology_.place(self_).gpu ? &device_ : open_neighbour(gpu);
   }
@@ -100,7 +94,7 @@ backend::Device* Links::open_neighbour(int gpu) {
   return entry->second.get();
 }
 
-std::vector<bool> Links::nics_in_use() const {
+std::vector<bool> Links::find_nics_in_use() const {
   const Place own = topology_.place(self_);
   std::set<int> far_gpus;
   for (int rank = 0; rank < topology_.ranks(); ++rank) {
@@ -109,9 +103,9 @@ std::vector<bool> Links::nics_in_use() const {
   }
   std::vector<bool> used(topology_.machine().nics.size());
   for (int channel = 0; channel < std::ssize(used); ++channel) {
-    used[cluster_.nearest_nic(own.gpu, channel)] = true;
-    if (settings_.pxn_disable) continue;
-    for (const int gpu : far_gpus) used[cluster_.crossing(own.gpu, gpu, channel).exit_nic] = true;
+    used[layout_.cluster().nearest_nic(own.gpu, channel)] = true;
+    for (const int gpu : far_gpus)
+      used[layout_.cluster().crossing(own.gpu, gpu, channel).exit_nic] = true;
   }
   return used;
 }

@@ -74,12 +74,12 @@ void Proxy::retain(std::shared_ptr<const PostedPlan> plan) {
   const auto lock = visit();
   ServedPlan served{plan, plan->plan.program(around_.topology)};
   served.ends.resize(plan->plan.ports.size());
-  for (const FifoUse& use : fifo_uses(plan->plan)) {
-    if (around_.topology.same_node(use.fifo.sender, use.fifo.receiver)) continue;
-    served.ends[use.port] = use.sends ? ServedPlan::End{.out = &links_.outflow(use.fifo)}
-                                      : ServedPlan::End{.in = &links_.inflow(use.fifo)};
-    if (served.thread_blocks.empty() || served.thread_blocks.back() != use.thread_block)
-      served.thread_blocks.push_back(use.thread_block);
+  for (const auto& [port, thread_block, flow, staging] : links_.ports_of(plan->plan)) {
+    served.ends[port] = {staging.sends ? &links_.outflow(flow) : nullptr,
+                         staging.sends ? nullptr : &links_.inflow(flow), &links_.staging(staging)};
+    if (served.thread_blocks.empty() || served.thread_blocks.back() != thread_block) {
+      served.thread_blocks.push_back(thread_block);
+    }
   }
   plans_[plan->id] = std::move(served);
 }
@@ -89,17 +89,23 @@ void Proxy::release(std::uint64_t plan) {
   released_.emplace_back(kernels::load_acquire(around_.status.finished), plan);
 }
 
+void Proxy::expect_launch(bool captured) {
+  if (captured) graphs_may_launch_ = true;
+  ++launches_expected_;
+  if (dozing_) visit();
+}
+
 void Proxy::register_buffer(std::byte* start, Bytes size) {
   const auto lock = visit();
-  const std::vector<bool> used = links_.nics_in_use();
+  const std::vector<bool>& used = links_.nics_in_use();
   const int gpu = around_.topology.place(around_.mesh.rank()).gpu;
   UserBuffers::Regions regions(size > 0_B ? used.size() : 0);
   for (int nic = 0; nic < std::ssize(regions); ++nic) {
     if (!used[nic]) continue;
     try {
       if (links_.may_reach(nic, gpu)) {
-        regions[nic] =
-            register_device_memory(around_.network.nic(nic), around_.device, start, size);
+        regions[nic] = register_device_memory(around_.network.nic(nic), around_.device, start, size,
+                                              dma_buf_use(around_.settings, around_.device));
       }
     } catch (const Failure& failure) {
       report_(fmt::format("{}: {}", around_.mesh.describe(around_.mesh.rank()), failure.what()));
@@ -166,16 +172,29 @@ std::map<FifoId, ProxyCounters> Proxy::traffic() {
   const auto lock = visit();
   std::map<FifoId, ProxyCounters> all;
   for (const auto& [id, link] : links_) {
-    for (const auto& [key, outflow] : link.outflows) all[outflow.id()] = outflow.traffic();
+    for (const auto& [key, outflow] : link.outflows) all[outflow.id()] += outflow.traffic();
   }
   return all;
 }
 
-/// Nothing can wake the proxy when a kernel starts, so it polls. After a quiet spell it sleeps for
-/// a small share of that spell, which is the most that it can add to the wait.
+/// Whether no kernel can start without a call that wakes the proxy first. Peers may still send
+/// ahead of our receives, or ask whether all has arrived, but no kernel here waits for that.
+bool Proxy::may_doze() {
+  constexpr std::chrono::milliseconds kQuietBeforeDozing{50};
+  const Clock::time_point now = Clock::now();
+  const std::uint64_t expected = launches_expected_;
+  if (std::exchange(launches_noticed_, expected) != expected) last_launch_ = now;
+  return !graphs_may_launch_ && now - std::max(last_launch_, last_activity_) > kQuietBeforeDozing &&
+         kernels::load_acquire(around_.status.finished) >= expected &&
+         std::ranges::none_of(links_, [](const auto& entry) { return entry.second.busy(); });
+}
+
+/// Nothing can wake the proxy when a kernel starts, so it polls while one may. After a quiet spell
+/// it sleeps for a small share of that spell, which is the most that it can add to the wait.
 void Proxy::run(const std::stop_token& stop) {
   constexpr std::chrono::microseconds kLeastSleep{50};
   constexpr std::chrono::microseconds kMostSleep{1000};
+  constexpr std::chrono::milliseconds kDoze{100};
   constexpr int kQuietPerSleep = 32;
   while (!stop.stop_requested() && !aborted()) {
     if (visitors_ > 0) {
@@ -189,7 +208,14 @@ void Proxy::run(const std::stop_token& stop) {
     }
     const Clock::duration sleep = (Clock::now() - last_activity_) / kQuietPerSleep;
     if (sleep >= kLeastSleep) {
-      needed_.wait_for(lock, std::min<Clock::duration>(sleep, kMostSleep));
+      // Set before `may_doze` reads the launches, so a new one is either seen or wakes us.
+      dozing_ = true;
+      const bool dozes = may_doze();
+      dozing_ = dozes;
+      const Clock::time_point activity = last_activity_;
+      needed_.wait_for(lock, stop, dozes ? kDoze : std::min<Clock::duration>(sleep, kMostSleep),
+                       [&] { return last_activity_ > activity; });
+      dozing_ = false;
     } else {
       lock.unlock();
       std::this_thread::yield();

@@ -28,9 +28,10 @@ class Proxy final : public RemoteFifos {
   Proxy(const Surroundings& surroundings, Log log, ReportFailure report);
   ~Proxy() override;
 
-  std::vector<kernels::Endpoint> connect(std::span<const FifoUse> uses) override;
+  std::vector<kernels::Endpoint> connect(const Plan& plan) override;
   void retain(std::shared_ptr<const PostedPlan> plan) override;
   void release(std::uint64_t plan) override;
+  void expect_launch(bool captured) override;
   void register_buffer(std::byte* start, Bytes size) override;
   void deregister_buffer(std::byte* start, Bytes size) override;
   bool reaches(const std::byte* start, Bytes size) const override;
@@ -42,7 +43,7 @@ class Proxy final : public RemoteFifos {
 
  private:
   using Clock = std::chrono::steady_clock;
-  using Wanted = std::map<LinkId, std::vector<FifoId>>;
+  using Wanted = std::map<LinkId, std::vector<FlowId>>;
 
   /// For every thread but the proxy's, which makes way for it.
   std::unique_lock<std::mutex> visit();
@@ -58,6 +59,7 @@ class Proxy final : public RemoteFifos {
   std::string describe(const LinkId& link) const;
 
   void run(const std::stop_token& stop);
+  bool may_doze();
   bool work_for_kernel(bool last);
   /// Reports a failure, after which it does nothing.
   bool work();
@@ -70,9 +72,14 @@ class Proxy final : public RemoteFifos {
 
   std::atomic<int> visitors_ = 0;
   std::atomic<bool> failed_ = false;
+  std::atomic<std::uint64_t> launches_expected_ = 0;
+  std::atomic<bool> graphs_may_launch_ = false;
+  std::atomic<bool> dozing_ = false;
   std::mutex mutex_;
-  std::condition_variable needed_;
+  std::condition_variable_any needed_;
   Clock::time_point last_activity_;
+  std::uint64_t launches_noticed_ = 0;  ///< the last reading of `launches_expected_`
+  Clock::time_point last_launch_;       ///< when that changed
   UserBuffers buffers_;
   Links links_;
   std::map<std::uint64_t, ServedPlan> plans_;

@@ -19,30 +19,31 @@ std::uint64_t NicDemand::entries(Bytes page) const {
 }
 
 void StagingEstimate::add(const Plan& plan) {
-  const std::vector<FifoUse> uses = fifo_uses(plan);
-  // An all-to-all has a FIFO for each peer, and the same ones at most sizes.
+  // An all-to-all has a FIFO for each peer, and the same ones at all sizes that fill its slots.
   std::uint64_t all = hash_of(plan.rank);
-  for (const FifoUse& use : uses) {
+  for (const FifoUse& use : fifo_uses(plan)) {
     all = hash_of(all, use.fifo.sender, use.fifo.receiver, use.fifo.channel, use.fifo.protocol);
   }
+  for (const Loop& loop : plan.loops)
+    all = hash_of(all, least(loop.slice, loop.end - loop.begin).count);
   if (!seen_.insert(all).second) return;
-  for (const auto& [fifo, sends, thread_block, port] : uses) {
-    if (topology_.same_node(fifo.sender, fifo.receiver) || !placed_.insert(fifo).second) continue;
-    const Crossing via = cluster_.crossing(topology_.place(fifo.sender).gpu,
-                                           topology_.place(fifo.receiver).gpu, fifo.channel);
-    Share& share = shares_[{sends ? via.exit_nic : via.entry_nic, plan.rank}];
-    share.pool.place(slot_bytes(topology_.capabilities().fifo_bytes[fifo.protocol]) * kFifoSlots);
-    share.connections.emplace(sends ? fifo.receiver : fifo.sender, sends,
-                              sends ? via.entry_nic : via.exit_nic);
+  StagingLayout& layout =
+      layouts_.try_emplace(plan.rank, plan.rank, topology_, shares_).first->second;
+  for (const auto& [port, thread_block, flow, staging] : layout.ports_of(plan)) {
+    Use& use = uses_[{staging.nic, plan.rank}];
+    if (use.placed.insert(staging).second) use.pool.place(Bytes{staging.slot_bytes} * kFifoSlots);
+    const Crossing via = layout.crossing_of(flow.fifo);
+    use.connections.emplace(staging.sends ? flow.fifo.receiver : flow.fifo.sender, staging.sends,
+                            staging.sends ? via.entry_nic : via.exit_nic);
   }
 }
 
 std::vector<NicDemand> StagingEstimate::demands() const {
   std::vector<NicDemand> demands(topology_.machine().nics.size());
-  for (const auto& [owner, share] : shares_) {
+  for (const auto& [owner, use] : uses_) {
     NicDemand& demand = demands[owner.first];
-    demand.slabs.insert(demand.slabs.end(), share.pool.slabs().begin(), share.pool.slabs().end());
-    demand.connections += share.connections.size();
+    demand.slabs.insert(demand.slabs.end(), use.pool.slabs().begin(), use.pool.slabs().end());
+    demand.connections += use.connections.size();
   }
   return demands;
 }

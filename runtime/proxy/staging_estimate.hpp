@@ -5,8 +5,7 @@
 #include <set>
 
 #include "backend/net/pool_layout.hpp"
-#include "model/machine/cluster.hpp"
-#include "model/plan/plan.hpp"
+#include "runtime/proxy/staging_layout.hpp"
 
 namespace lockstep::runtime {
 
@@ -22,9 +21,9 @@ struct NicDemand {
 /// Lays out FIFOs as the proxy does when all staging is in host memory, which is the worst case.
 class StagingEstimate {
  public:
-  /// The topology must outlive it.
-  explicit StagingEstimate(const Topology& topology)
-      : topology_(topology), cluster_(topology.machine(), 1) {}
+  /// The topology must outlive it. `shares` is NCCL_NET_SHARED_BUFFERS.
+  explicit StagingEstimate(const Topology& topology, bool shares = true)
+      : topology_(topology), shares_(shares) {}
 
   /// Takes the plans of one node's ranks, each rank's in the order in which it first runs them.
   void add(const Plan& plan);
@@ -33,16 +32,17 @@ class StagingEstimate {
   std::vector<NicDemand> demands() const;
 
  private:
-  struct Share {
+  struct Use {
     net::PoolLayout pool;
+    std::set<StagingId> placed;
     std::set<std::tuple<Rank, bool, int>> connections;  ///< peer, direction and the peer's NIC
   };
 
   const Topology& topology_;
-  Cluster cluster_;
-  std::set<FifoId> placed_;
-  std::set<std::uint64_t> seen_;                  ///< hashes of the plans' lists of FIFOs
-  std::map<std::pair<int, Rank>, Share> shares_;  ///< by NIC and rank
+  bool shares_;
+  std::set<std::uint64_t> seen_;  ///< hashes of the plans' FIFOs and sizes of step
+  std::map<Rank, StagingLayout> layouts_;
+  std::map<std::pair<int, Rank>, Use> uses_;  ///< by NIC and rank
 };
 
 }  // namespace lockstep::runtime

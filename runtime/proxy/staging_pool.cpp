@@ -1,9 +1,8 @@
 #include "runtime/proxy/staging_pool.hpp"
 
-#include "backend/net/gpu_memory.hpp"
 #include "backend/net/huge_pages.hpp"
 #include "backend/net/page_budget.hpp"
-#include "runtime/network/network.hpp"
+#include "runtime/network/gpu_direct.hpp"
 
 namespace lockstep::runtime {
 
@@ -26,7 +25,8 @@ std::optional<StagingPool::Slab> StagingPool::on_gpu(Bytes bytes) {
   backend::Device* gpu = options_.gpu;
   if (gpu == nullptr) return std::nullopt;
   const backend::Memory memory = gpu->allocate(bytes, backend::MemoryKind::staging);
-  Slab slab{memory.owner, memory, register_device_memory(nic_, *gpu, memory.device, bytes)};
+  Slab slab{memory.owner, memory,
+            register_device_memory(nic_, *gpu, memory.device, bytes, options_.dma_buf)};
   if (!slab.region) {
     log_.info(Subsystem::net,
               "{} reaches GPU memory neither by dma-buf nor by peer memory: staging on the host",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/device.hpp"
+#include "backend/net/gpu_memory.hpp"
 #include "backend/net/pool_layout.hpp"
 #include "backend/net/transport.hpp"
 #include "base/log.hpp"
@@ -21,6 +22,7 @@ class StagingPool {
     /// host, where it also goes if the NIC cannot reach that GPU's memory.
     backend::Device* gpu = nullptr;
     bool huge_pages = true;
+    net::DmaBufUse dma_buf{};
   };
 
   StagingPool(net::Nic& nic, std::string nic_name, Options options, Log log)

@@ -8,7 +8,7 @@
 
 namespace lockstep::runtime {
 
-/// Ranges may overlap or repeat. Any thread may look one up.
+/// Ranges may overlap or repeat. Any thread may look one up, in logarithmic time.
 class UserBuffers {
  public:
   /// One for each of the job's NICs; null for those that this rank does not use.
@@ -19,20 +19,22 @@ class UserBuffers {
   /// Removes one registration of exactly this range.
   void remove(const std::byte* start, Bytes size);
 
-  bool reaches(const std::byte* start, Bytes size) const {
-    return !regions_of(start, size).empty();
-  }
-  /// Those of one registration that holds the whole range; empty if none does.
-  Regions regions_of(const std::byte* start, Bytes size) const;
+  /// Whether one registration that the NICs reach holds the whole range.
+  bool reaches(const std::byte* start, Bytes size) const;
+  /// That registration's region on one NIC, or null.
+  std::shared_ptr<const net::Region> region_of(const std::byte* start, Bytes size, int nic) const;
 
  private:
   struct Buffer {
-    const std::byte* end;
-    Regions regions;
+    int registrations = 0;
+    Regions regions;  ///< of the latest
   };
+  using Buffers = std::map<std::pair<std::uintptr_t, Bytes>, Buffer>;  ///< by start and size
+
+  const Buffer* holder_of(const std::byte* start, Bytes size) const;
 
   mutable std::mutex mutex_;
-  std::multimap<const std::byte*, Buffer> buffers_;
+  std::map<int, Buffers> by_size_;  ///< by the bits that their sizes take
 };
 
 }  // namespace lockstep::runtime

@@ -58,10 +58,8 @@ class ReceivingLink : public testing::Test {
   std::uint64_t head = 0;
   Link link;
   ScriptedConnection* wire = new ScriptedConnection;
-  Inflow& inflow =
-      link.inflows
-          .try_emplace({}, FifoId{}, 0, FifoMemory{.headers = headers.data(), .head = &head})
-          .first->second;
+  StagingFifo staging{{.headers = headers.data(), .head = &head}};
+  Inflow& inflow = link.inflows.try_emplace({}, FlowId{}, 0, &staging).first->second;
 };
 
 TEST_F(ReceivingLink, ShowsAStepToTheKernelOnlyAfterItsFlush) {
@@ -84,12 +82,22 @@ TEST_F(ReceivingLink, GivesCreditByHalvesButAtOnceToASenderThatHasNone) {
 }
 
 TEST_F(ReceivingLink, ABreakIsAnErrorOnlyOnceAKernelNeedsMore) {
-  inflow.expect({});
+  inflow.expect(staging, {});
   land(1);
   wire->fail("cut");
   EXPECT_NO_THROW(link.advance());
-  inflow.expect({});
+  inflow.expect(staging, {});
   EXPECT_EQ(net::failure_of([&] { link.advance(); }), "nic0 to rank 0: cut");
+}
+
+TEST(StagingFifo, FreesSlotsInOrderThoughItsFlowsFinishInAny) {
+  std::uint64_t head = 0;
+  StagingFifo staging({.head = &head});
+  const std::array steps{staging.take_step(), staging.take_step(), staging.take_step()};
+  steps[1].release();
+  EXPECT_EQ(head, 0);
+  steps[0].release();
+  EXPECT_EQ(head, 2);
 }
 
 }  // namespace

@@ -79,11 +79,12 @@ class ChoosyNic final : public Nic {
 };
 
 TEST(GpuMemory, TakesTheBestWayThatTheNicAndTheGpuBothHave) {
-  const auto way = [](std::set<Access> nic_has, int dma_buf) {
+  const auto way = [](std::set<Access> nic_has, int dma_buf, DmaBufUse use = DmaBufUse::first) {
     ChoosyNic nic(std::move(nic_has));
     std::uint64_t word = 0;
     const bool direct =
-        register_gpu_memory(nic, {.address = &word, .bytes = 8_B, .dma_buf = dma_buf}) != nullptr;
+        register_gpu_memory(nic, {.address = &word, .bytes = 8_B, .dma_buf = dma_buf}, use) !=
+        nullptr;
     EXPECT_EQ(direct, nic.taken != Access::host);
     return describe(nic.taken);
   };
@@ -92,6 +93,21 @@ TEST(GpuMemory, TakesTheBestWayThatTheNicAndTheGpuBothHave) {
   EXPECT_EQ(way({Access::dma_buf}, 3), "dma-buf");
   EXPECT_EQ(way({Access::peer_memory}, 3), "peer memory");
   EXPECT_EQ(way({}, 3), "host memory");
+  EXPECT_EQ(way({Access::dma_buf, Access::peer_memory}, 3, DmaBufUse::second), "peer memory");
+  EXPECT_EQ(way({Access::dma_buf}, 3, DmaBufUse::second), "dma-buf");
+  EXPECT_EQ(way({Access::dma_buf}, 3, DmaBufUse::never), "host memory");
+}
+
+TEST(GpuMemory, OnAmdDmaBufNeedsAKernelThatLeavesTheBufferOnTheGpu) {
+  const char* suited = "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n";
+  const char* unsuited = "CONFIG_PCI_P2PDMA=y\n# CONFIG_DMABUF_MOVE_NOTIFY is not set\n";
+  EXPECT_EQ(dma_buf_use_on_amd(std::nullopt, suited), DmaBufUse::second);
+  EXPECT_EQ(dma_buf_use_on_amd(std::nullopt, unsuited), DmaBufUse::never);
+  EXPECT_EQ(dma_buf_use_on_amd(std::nullopt, ""), DmaBufUse::never);
+  EXPECT_EQ(dma_buf_use_on_amd(true, suited), DmaBufUse::first);
+  EXPECT_EQ(dma_buf_use_on_amd(true, unsuited), DmaBufUse::never);
+  EXPECT_EQ(dma_buf_use_on_amd(true, ""), DmaBufUse::first);
+  EXPECT_EQ(dma_buf_use_on_amd(false, suited), DmaBufUse::never);
 }
 
 TEST(PoolLayout, FillsItsSlabsAndGrowsByAQuarter) {

@@ -108,7 +108,12 @@ TEST(Proxy, OnARailOnlyFabricLeavesByTheNicOfTheReceiversRail) {
                                 Not(HasSubstr("to rank 3 leaves by lo0"))));
 
   job.variables["NCCL_PXN_DISABLE"] = "1";
-  EXPECT_THAT(run_ranks(job, body), Each(HasSubstr("NCCL_PXN_DISABLE=1")));
+  job.variables.erase("NCCL_DEBUG_FILE");
+  const JobLog without_pxn(job);
+  EXPECT_THAT(run_ranks(job, body), Each(IsEmpty()));
+  EXPECT_THAT(without_pxn.text(),
+              AllOf(HasSubstr("to rank 3 leaves by lo1"), Not(HasSubstr("(PXN)")),
+                    Not(HasSubstr("to rank 3 leaves by lo0"))));
 }
 
 TEST(Proxy, OnARailOnlyFabricRegistersBuffersOnlyWithTheRailsOfItsPeers) {
@@ -146,7 +151,7 @@ TEST(Proxy, RegistersTheStagingThatTheEstimateSays) {
   job.machine.capabilities.fifo_bytes.simple = 1_MiB;
   job.variables["RCCL_NET_SHARED_HOST_HUGEPAGES"] = "0";
   const JobLog log(job);
-  const ProxiedRank::Run gather{gather_of(64_KiB, false), {.channels = 3}};
+  const ProxiedRank::Run gather{gather_of(384_KiB, false), {.channels = 3}};
   const auto errors = run_ranks(job, [&](ProxiedRank& self) {
     EXPECT_EQ(self.run(gather), "");
     runtime::StagingEstimate estimate(self.job.topology);

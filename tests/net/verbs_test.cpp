@@ -80,7 +80,8 @@ TEST_F(Verbs, FallsBackFromDmaBufToPeerMemoryAndFlushesIt) {
   Wire wire(soft_roce_nic(0), soft_roce_nic(1));
   wire.connect();
   const std::unique_ptr<Region> gpu = register_gpu_memory(
-      *wire.near.nic, {.address = wire.near.words.data(), .bytes = 64_B, .dma_buf = STDIN_FILENO});
+      *wire.near.nic, {.address = wire.near.words.data(), .bytes = 64_B, .dma_buf = STDIN_FILENO},
+      DmaBufUse::first);
   ASSERT_NE(gpu, nullptr);
   EXPECT_EQ(gpu->memory().access, Access::peer_memory);
 
@@ -91,6 +92,24 @@ TEST_F(Verbs, FallsBackFromDmaBufToPeerMemoryAndFlushesIt) {
   EXPECT_FALSE(wire.near.connection->done(flush));
   wire.finish(flush);
   EXPECT_EQ(wire.near.words[7], Wire::kFar + 7);
+}
+
+TEST_F(Verbs, AFlushWritesAWordOfItsOwnUnlessFlushesAreOff) {
+  for (const bool flushes : {true, false}) {
+    Wire wire(soft_roce_nic(0, {.relaxed_ordering = flushes, .flushes = flushes}),
+              soft_roce_nic(1));
+    wire.connect();
+    std::vector<std::uint64_t>& words = wire.near.words;
+    const auto on_gpu = [&](std::uint64_t& word, bool relaxed) {
+      return register_gpu_memory(
+          *wire.near.nic, {.address = &word, .bytes = 8_B, .relaxed = relaxed}, DmaBufUse::never);
+    };
+    const std::unique_ptr<Region> data = on_gpu(words[1], true);
+    wire.near.nic->flush_through(on_gpu(words[255], false));
+    wire.finish(wire.near.connection->flush({data.get(), 0_B, 8_B}));
+    EXPECT_EQ(words[255], flushes ? 0 : 255);
+    EXPECT_EQ(words[1], 1);
+  }
 }
 
 }  // namespace

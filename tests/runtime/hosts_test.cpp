@@ -261,7 +261,8 @@ TEST_F(HostsOverVerbs, GiveRightResultsWhenOnlySomeRanksRegistered) {
 }
 
 TEST_F(HostsOverVerbs, RegisteringPastTheLockedMemoryLimitFailsThePeerToo) {
-  in_processes(on_hosts(2, 1), [](Process& self) {
+  // GPU memory that a NIC refuses is staged instead.
+  in_processes(on_hosts(2, 1, {{"LOCKSTEP_BACKEND", "cpu"}}), [](Process& self) {
     ncclComm_t comm = self.join();
     self.barrier();
     if (self.rank == 0) {

@@ -158,6 +158,14 @@ TEST(Explain, ShowsAnImpossibleRuleAndTheSettingThatWon) {
   }
 }
 
+TEST(Select, WithoutPxnKeepsToTheRailsWhereItCan) {
+  const Selection with_pxn("mi355x", 2, 8, {{"NCCL_CROSS_NIC", "0"}});
+  const Selection without("mi355x", 2, 8, {{"NCCL_CROSS_NIC", "0"}, {"NCCL_PXN_DISABLE", "1"}});
+  EXPECT_EQ(with_pxn.select(allgather, 1_MiB).algorithm, Algorithm::direct);
+  EXPECT_NE(without.select(allgather, 1_MiB).algorithm, Algorithm::direct);
+  EXPECT_EQ(without.select(alltoall, 1_MiB).algorithm, Algorithm::direct);
+}
+
 TEST(Explain, BadChoicesExitWith2) {
   for (const char* flags : {"--algo ring", "--algo rung", "--proto ,", "--channels 0",
                             "--dtype big", "--table /absent"}) {

@@ -76,6 +76,8 @@ TEST(Fabric, EachKindHasItsOwnRoutes) {
   EXPECT_THAT(route({}, {7, 1}), ElementsAre(pcie, nic, nic, pcie));
   EXPECT_THAT(route({.kind = FabricKind::rail_only}, {7, 1}),
               ElementsAre(gpu_link, pcie, nic, nic, pcie));
+  EXPECT_THAT(route({.kind = FabricKind::rail_only, .pxn = false}, {7, 1}),
+              ElementsAre(pcie, nic, nic, pcie));
   EXPECT_THAT(route(rail, {1, 0}), ElementsAre(pcie, nic, nic, pcie));
   EXPECT_THAT(route(rail, {1, 1}), ElementsAre(pcie, nic, nic, uplink, uplink, pcie));
   EXPECT_THAT(route(tiers, {1, 1}), ElementsAre(pcie, nic, nic, pcie));

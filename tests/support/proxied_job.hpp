@@ -76,7 +76,7 @@ class ProxiedRank {
     const Call& call = trial.pattern().call;
     const auto loaded = loader.load(plan(job.topology, call, run.choice, mesh.rank()), {&call, 1});
     if (run.proxy_plan) {
-      proxy.connect(fifo_uses(*run.proxy_plan));
+      proxy.connect(*run.proxy_plan);
       proxy.retain(std::make_shared<runtime::PostedPlan>(
           runtime::PostedPlan{loaded->id, *run.proxy_plan, loaded->calls}));
     }
@@ -91,8 +91,9 @@ class ProxiedRank {
     if (monitor.aborted()) return "aborted";
     if (run.nic_registered != 0) proxy.deregister_buffer(image.data(), trial.image_bytes());
     for (const FifoUse& use : fifo_uses(loaded->plan)) {
-      const kernels::Endpoint& end = *loaded->endpoints[use.port];
-      if (use.sends && end.proxied) published[use.fifo] = end.step;
+      const kernels::Endpoint* end = loaded->endpoints[use.port];
+      if (!use.sends || !end->proxied) continue;
+      published[use.fifo] += end->step - std::exchange(counted_[end], end->step);
     }
     loader.unload(*loaded);
     std::string wrong = trial.check(image).first;
@@ -108,8 +109,9 @@ class ProxiedRank {
   }
 
  private:
-  void launch(const runtime::LoadedPlan& loaded, const kernels::Binding& binding) const {
+  void launch(const runtime::LoadedPlan& loaded, const kernels::Binding& binding) {
     if (loaded.plan.thread_blocks.empty()) return;
+    proxy.expect_launch(/*captured=*/false);
     device->launch({.context = monitor.context(),
                     .program = loaded.program,
                     .endpoints = loaded.endpoints,
@@ -122,6 +124,7 @@ class ProxiedRank {
   }
 
   std::uint64_t seed_ = 0;
+  std::map<const kernels::Endpoint*, std::uint64_t> counted_;  ///< the steps that `published` has
   std::deque<std::vector<std::byte>> images_;  ///< after an abort, one must outlast the proxy
 
  public:

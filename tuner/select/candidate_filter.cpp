@@ -50,6 +50,13 @@ bool crosses_pcie(const Topology& topology) {
          !joined_by_gpu_links(topology);
 }
 
+/// Whether data for a GPU on another rail must cross the host's PCIe to that rail's NIC.
+bool changes_rails_over_pcie(const Topology& topology) {
+  const Machine& machine = topology.machine();
+  return machine.fabric.kind == FabricKind::rail_only && !machine.fabric.pxn &&
+         machine.nics.size() > 1 && topology.nodes() > 1 && topology.ranks() > topology.nodes();
+}
+
 /// Drops candidates in the order of selection until one is left. Reasons are passed as functions
 /// that return text, so that a selection which is not being explained formats nothing.
 class CandidateFilter {
@@ -69,6 +76,7 @@ class CandidateFilter {
     drop_unrunnable();
     apply_settings();
     if (left() == 0) return false;
+    keep_to_rails();
     apply_tables();
     apply_model();
     return true;
@@ -109,6 +117,7 @@ class CandidateFilter {
   ChoiceSet standing_set() const;
   void drop_unrunnable();
   void apply_settings();
+  void keep_to_rails();
   void apply_tables();
   bool apply_rule(const Table& table, const Rule& rule);
   void give_channels(int channels);
@@ -194,6 +203,18 @@ void CandidateFilter::apply_settings() {
   }
   if (settings_.channels)
     note([&] { return fmt::format("--channels forces {}", *settings_.channels); });
+}
+
+/// The tables were measured with PXN or with joined rails, so this comes before them.
+void CandidateFilter::keep_to_rails() {
+  const auto keeps = [](const Entry& entry) {
+    return entry.standing && entry.choice.algorithm != Algorithm::direct;
+  };
+  if (!changes_rails_over_pcie(topology_) || std::ranges::none_of(entries_, keeps)) return;
+  const auto why = [](const auto&...) {
+    return "NCCL_PXN_DISABLE=1 and the rails are not joined, so direct would cross the hosts' PCIe";
+  };
+  if (narrow(Decider::forced, keeps, why)) note(why);
 }
 
 void CandidateFilter::apply_tables() {

@@ -101,6 +101,7 @@ struct Settings {
   std::string socket_ifname;
   SocketFamily socket_family = SocketFamily::any;
   std::optional<GdrLevel> net_gdr_level;
+  bool net_shared_buffers = true;
   bool net_shared_host_hugepages = true;
   int nic_page_entries = 0;  ///< 0 takes the device's limit
   std::optional<bool> net_offload;

@@ -237,6 +237,7 @@ const std::vector<Variable>& known_variables() {
     {"NCCL_SOCKET_FAMILY", rank, field(&S::socket_family, named_value<SocketFamily>)},
     {"NCCL_IB_GDR_LEVEL", rank, field(&S::net_gdr_level, path_level)},
     {"NCCL_NET_GDR_LEVEL", rank, field(&S::net_gdr_level, path_level)},
+    {"NCCL_NET_SHARED_BUFFERS", rank, field(&S::net_shared_buffers, is_nonzero)},
     {"RCCL_NET_SHARED_HOST_HUGEPAGES", rank, field(&S::net_shared_host_hugepages, is_nonzero)},
     {"LOCKSTEP_NIC_PAGE_ENTRIES", rank, field(&S::nic_page_entries, Clamped{0, INT_MAX})},
     {"LOCKSTEP_NET_OFFLOAD", job, field(&S::net_offload, is_one)},

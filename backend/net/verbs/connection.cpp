@@ -103,17 +103,23 @@ Ticket VerbsConnection::signal(const Signal& message) {
   return ticket;
 }
 
-/// A PCIe read cannot pass the writes before it, so reading one byte back pushes them home.
+/// Through a relaxed region, a read may pass the writes that it should push home. A write that is
+/// not relaxed passes none, and a read of that word cannot pass the write. RCCL flushes this way.
 Ticket VerbsConnection::flush(Local landed) {
-  if (landed.region->memory().access == Access::host || landed.bytes == 0_B) return {};
-  const Ticket ticket = issue(1);
+  const bool on_host = landed.region->memory().access == Access::host;
+  if (on_host || landed.bytes == 0_B || !nic_.port_.options.flushes) return {};
+  const Region* word = nic_.flush_word_.get();
+  const Ticket ticket = issue(word != nullptr ? 2 : 1);
   try {
     if (pairs_.size() == width_) {
       add_queue_pair();
       pairs_.back().connect(nic_.port_, address_of(nic_.port_), pairs_.back().number());
     }
-    pairs_.back().enqueue({ticket, IBV_WR_RDMA_READ, in_mailboxes(&mailboxes_->flushed, 1),
-                           landed.region->remote() + (landed.offset + landed.bytes - 1_B)});
+    const ibv_sge byte = in_mailboxes(&mailboxes_->flushed, 1);
+    const Remote last = landed.region->remote() + (landed.offset + landed.bytes - 1_B);
+    if (word != nullptr) pairs_.back().enqueue({ticket, IBV_WR_RDMA_WRITE, byte, word->remote()});
+    pairs_.back().enqueue(
+        {ticket, IBV_WR_RDMA_READ, byte, word != nullptr ? word->remote() : last});
   } catch (const Failure& failure) {
     fail(with_port_state(failure.what()));
   }

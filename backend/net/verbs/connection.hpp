@@ -27,7 +27,7 @@ class VerbsConnection final : public Connection {
   struct alignas(kSmallPage.count) Mailboxes {
     std::array<Signal, QueuePair::kDepth> in;
     std::array<Signal, QueuePair::kDepth> out;
-    std::uint64_t flushed;  ///< where a flush puts the byte that it reads
+    std::uint64_t flushed;  ///< the byte that a flush writes and reads
   };
 
   static_assert(sizeof(Mailboxes) == kConnectionPageEntries * kSmallPage.count);

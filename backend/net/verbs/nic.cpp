@@ -130,15 +130,16 @@ std::unique_ptr<Region> VerbsNic::register_memory(const Memory& memory) {
   if (memory.access == Access::dma_buf && verbs()->reg_dmabuf_mr == nullptr) return nullptr;
   auto charge = std::make_unique<PageCharge>(context_->device->name, memory, page_budget_);
   // Nobody learns of data by looking at it, so PCIe may reorder it. A device may ignore this flag.
-  constexpr int kFlags = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-                         IBV_ACCESS_RELAXED_ORDERING;
+  const int flags =
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+      (memory.relaxed && port_.options.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
   const auto address = reinterpret_cast<std::uintptr_t>(memory.address);
   VerbsHandle<ibv_mr> handle(
       memory.access == Access::dma_buf
           ? verbs()->reg_dmabuf_mr(domain_.get(), memory.dma_buf_offset.count, memory.bytes.count,
-                                   address, memory.dma_buf, kFlags)
+                                   address, memory.dma_buf, flags)
           : verbs()->reg_mr_iova2(domain_.get(), memory.address, memory.bytes.count, address,
-                                  kFlags));
+                                  flags));
   if (handle) return std::make_unique<VerbsRegion>(memory, std::move(charge), std::move(handle));
   const int error = errno;
   if (memory.access != Access::host) return nullptr;

@@ -32,6 +32,7 @@ class VerbsNic final : public Nic {
 
   std::unique_ptr<Region> register_memory(const Memory& memory) override;
   std::unique_ptr<Connection> open(std::string_view peer, int queue_pairs) override;
+  void flush_through(const std::shared_ptr<const Region>& word) override { flush_word_ = word; }
   bool poll() override;
 
  private:
@@ -45,6 +46,7 @@ class VerbsNic final : public Nic {
 
   VerbsHandle<ibv_context> context_;
   VerbsHandle<ibv_pd> domain_;
+  std::shared_ptr<const Region> flush_word_;
   VerbsPort port_;
   std::uint64_t page_budget_;
   std::vector<VerbsConnection*> connections_;

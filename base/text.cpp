@@ -5,8 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "base/size_text.hpp"
-
 namespace lockstep {
 namespace {
 

@@ -67,6 +67,10 @@ Bytes parse_bytes(std::string_view text);
 
 /// "64 KiB" when the size is a whole number of some unit, otherwise "65537 B".
 std::string readable(Bytes bytes);
+/// Rounded to four digits: "1.75 GiB".
+std::string approximate_size(Bytes bytes);
+/// Likewise, and short enough for an axis: "64K", "1.5M".
+std::string short_size(double bytes);
 
 }  // namespace lockstep
 

@@ -4,7 +4,7 @@
 
 #include "backend/hip/gpu_device.hpp"
 #include "base/hash.hpp"
-#include "base/size_text.hpp"
+#include "base/text.hpp"
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
 #include "runtime/abi/handle.hpp"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "base/size_text.hpp"
+#include "base/text.hpp"
 #include "report/markup.hpp"
 
 namespace lockstep::report {

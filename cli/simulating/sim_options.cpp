@@ -2,7 +2,7 @@
 
 #include "base/files.hpp"
 #include "base/plural.hpp"
-#include "base/size_text.hpp"
+#include "base/text.hpp"
 #include "cli/command.hpp"
 #include "report/timeline.hpp"
 

@@ -37,17 +37,12 @@ int fewest_local_nics(const Topology& topology) {
   return std::max(static_cast<int>(fewest), 1);
 }
 
-/// Rings take channels at about the sizes at which RCCL's do, so that its logs can calibrate a
-/// machine. The dearer a protocol's steps, the sooner it spreads out.
 double blocks_per_grain(const Task& task) {
   if (has_root(task.call.collective)) return 1;
-  const int ranks = task.topology.ranks();
+  const RingBlocks& blocks = task.topology.capabilities().ring_blocks;
   const bool two_laps = task.call.collective == Collective::allreduce;
-  switch (task.choice.protocol) {
-    case Protocol::ll: return two_laps ? 1 : 0.5;
-    case Protocol::ll128: return two_laps ? ranks : 1;
-    default: return two_laps ? ranks : ranks / 2.0;
-  }
+  return (two_laps ? blocks.allreduce : blocks.allgather)[task.choice.protocol].with(
+      task.topology.ranks());
 }
 
 Division divide_for_ring(const Task& task) {

@@ -12,13 +12,14 @@ namespace lockstep {
 
 struct Cost {
   Time time;
-  /// What takes most of that time: a link, such as "node 0 xGMI 0>1", or else "latency", "thread
-  /// blocks" or "proxy".
+  /// What takes most of that time: a link, such as "node 0 xGMI 0>1", or else "latency", "proxy" or
+  /// "lanes", which means the copy rate of the thread blocks.
   std::string limit;
 };
 
-/// What a call asks of the machine. It holds all that depends on the plans, so that it can be
-/// priced quickly under many sets of parameters.
+/// A summary of a call's plans: its critical path, its thread blocks' steps and its bytes on each
+/// link. Making one is slow, but it can then be priced quickly under many sets of parameters, as
+/// calibration needs.
 class Demand {
  public:
   /// `choice` must have no obstacle. A point-to-point call, of which a rank knows only its own

@@ -7,6 +7,21 @@
 
 namespace lockstep {
 
+/// A number of blocks that may grow with the job.
+struct BlockCount {
+  double fixed = 0;
+  double per_rank = 0;
+
+  double with(int ranks) const { return fixed + per_rank * ranks; }
+};
+
+/// A ring takes one more channel for each channel_grain in this many blocks. The defaults are what
+/// a machine file that does not say has always meant, so they must not change.
+struct RingBlocks {
+  PerProtocol<BlockCount> allreduce{{1, 0}, {0, 1}, {0, 1}};
+  PerProtocol<BlockCount> allgather{{0.5, 0}, {1, 0}, {0, 0.5}};  ///< and reduce-scatter
+};
+
 struct Capabilities {
   std::string arch;                  ///< "gfx942", "sm_90", "cpu"
   int wave = 1;                      ///< threads that execute together
@@ -18,6 +33,7 @@ struct Capabilities {
   PerProtocol<Bytes> channel_grain;  ///< bytes of a step that make one more channel worth using
   bool fp8_fnuz = false;             ///< fp8 has gfx942's encoding rather than OCP's
   bool net_offload = false;          ///< NICs move whole registered blocks; see Loop::offloaded
+  RingBlocks ring_blocks;
 };
 
 }  // namespace lockstep

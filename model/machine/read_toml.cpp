@@ -230,6 +230,17 @@ class MachineReader {
         can.channel_grain[protocol] = value->bytes(16_B, 1_GiB);
       }
     }
+    read_ring_blocks("allreduce", can.ring_blocks.allreduce);
+    read_ring_blocks("allgather", can.ring_blocks.allgather);
+  }
+
+  void read_ring_blocks(std::string_view collective, PerProtocol<BlockCount>& counts) {
+    for (const Protocol protocol : every<Protocol>()) {
+      const auto value =
+          file_.find(fmt::format("capabilities.ring_blocks.{}.{}", collective, protocol));
+      if (!value) continue;
+      counts[protocol] = {value->list(2)[0].number(0, 1024), value->list(2)[1].number(0, 1)};
+    }
   }
 
   void read_performance() {

@@ -77,11 +77,18 @@ std::string capabilities_table(const Capabilities& can) {
     return fmt::format("{{ ll = {}, ll128 = {}, simple = {} }}", toml_size(size.ll),
                        toml_size(size.ll128), toml_size(size.simple));
   };
+  const auto blocks = [](const PerProtocol<BlockCount>& counts) {
+    const auto& [ll, ll128, simple] = counts;
+    return fmt::format("{{ ll = [{}, {}], ll128 = [{}, {}], simple = [{}, {}] }}", ll.fixed,
+                       ll.per_rank, ll128.fixed, ll128.per_rank, simple.fixed, simple.per_rank);
+  };
   return fmt::format(
       "\n[capabilities]\narch = {}\nwave = {}\nthreads = {}\nll128_line = {}\nmax_lanes = {}\n"
-      "channels = {}\nfifo_bytes = {}\nchannel_grain = {}\nfp8_fnuz = {}\nnet_offload = {}\n",
+      "channels = {}\nfifo_bytes = {}\nchannel_grain = {}\nfp8_fnuz = {}\nnet_offload = {}\n"
+      "ring_blocks.allreduce = {}\nring_blocks.allgather = {}\n",
       toml_string(can.arch), can.wave, can.threads, can.ll128_line, can.max_thread_blocks,
-      can.channels, sizes(can.fifo_bytes), sizes(can.channel_grain), can.fp8_fnuz, can.net_offload);
+      can.channels, sizes(can.fifo_bytes), sizes(can.channel_grain), can.fp8_fnuz, can.net_offload,
+      blocks(can.ring_blocks.allreduce), blocks(can.ring_blocks.allgather));
 }
 
 std::string performance_tables(const Performance& performance) {

@@ -17,16 +17,16 @@
 namespace lockstep {
 
 struct Proof {
-  int components = 0;      ///< sets of thread blocks that never meet
-  int components_run = 0;  ///< the others repeat one of these on another window
+  int components = 0;      ///< sets of thread blocks that no FIFO joins to another set
+  int components_run = 0;  ///< the others differ from one of these only in their window
   std::uint64_t fifos = 0;
   std::uint64_t steps = 0;  ///< steps that were run
   int deepest_fifo = 0;     ///< the most slots that were ever full
 };
 
 enum class Depth : std::uint8_t {
-  /// The first and last pass of each loop, on each distinct component. The rest provably repeat
-  /// them.
+  /// Only the first and last pass of each loop, and one of each set of like components. The steps
+  /// left out provably go as those do.
   shapes,
   every_step,
 };

@@ -16,12 +16,13 @@ inline constexpr int kWorkloadVersion = 1;
 inline constexpr Bytes kMaxWorkloadFile = 512_MiB;
 inline constexpr std::size_t kMaxOperations = 1'000'000;  ///< once repeats are written out
 
-/// Communicators that do the same thing side by side, such as all the tensor-parallel ones.
+/// A division of the job's ranks into communicators that all make the same calls, such as the
+/// tensor-parallel ones.
 struct Group {
   std::string name;
   int size = 0;             ///< of each communicator; 0 for as many as the stride allows
   int stride = 1;           ///< between its ranks
-  std::vector<Rank> ranks;  ///< in place of size and stride: the members of just one
+  std::vector<Rank> ranks;  ///< if not empty, the group is this one communicator
   int line = 0;
 
   /// Throws BadInput if the job's ranks do not divide that way.

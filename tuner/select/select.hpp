@@ -13,8 +13,8 @@
 
 namespace lockstep::tuner {
 
-/// What settled a part of the choice. The planner does where only one way can run, and it sets the
-/// channels when nothing else does.
+/// What settled the algorithm, the protocol or the channels. `planner` means that only one could
+/// run or, for the channels, that nothing asked for a number.
 enum class Decider : std::uint8_t { planner, forced, table, model };
 
 struct Candidate {
@@ -24,7 +24,7 @@ struct Candidate {
 };
 
 struct Explanation {
-  Choice choice;  ///< with the channels that the plan has, as have the candidates that can run
+  Choice choice;  ///< its `channels`, like each runnable candidate's, are those of its plan
   Cost cost;
   Decider algorithm_by = Decider::planner;
   Decider protocol_by = Decider::planner;
@@ -60,6 +60,7 @@ class Selector {
 
   Request request_for(const Call& call) const;
   Request request_for(const Call& call, const Message& message, Rank rank) const;
+  /// For a collective, the call. For a point-to-point call, its largest message.
   Request principal_request(const Call& call, Rank rank) const;
   Situation situation_of(const Request& request) const;
   Choice remembered(const Request& request) const;

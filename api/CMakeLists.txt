@@ -13,7 +13,7 @@ function(lockstep_shared_library target public_name file_name)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name} EXPORT_NAME ${public_name}
     VERSION ${PROJECT_VERSION} SOVERSION ${soversion} LINK_DEPENDS ${exports})
-  # nodelete: a meeting point's thread may outlive a dlclose.
+  # nodelete: the threads that ncclGetUniqueId starts may outlive a dlclose.
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${exports} LINKER:-Bsymbolic LINKER:-z,nodelete)
 endfunction()

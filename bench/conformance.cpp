@@ -68,11 +68,11 @@ Conformance run_cases(const ForcedRun& run, std::span<const check::Case> cases, 
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (obstacle(topology, trials[i].pattern().call, run.choice)) continue;
     const client::LibraryCall call = self.call_of(trials[i]);
-    const check::TrialResult verdict = self.checked(std::cref(call), trials[i]);
+    const check::TrialResult checked = self.checked(std::cref(call), trials[i]);
     ++result.calls;
-    if (verdict.wrong == 0) continue;
-    wrong_here += static_cast<std::int64_t>(verdict.wrong);
-    fmt::print(stderr, "rank {}, {}: {}\n", mesh.rank(), cases[i].name(), verdict.first);
+    if (checked.wrong == 0) continue;
+    wrong_here += static_cast<std::int64_t>(checked.wrong);
+    fmt::print(stderr, "rank {}, {}: {}\n", mesh.rank(), cases[i].name(), checked.first);
   }
   self.close();
   for (const runtime::Packet& packet :

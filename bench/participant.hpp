@@ -48,7 +48,8 @@ class Participant {
   std::byte* image() const { return image_.device; }
   int nodes() const { return static_cast<int>(ranks_by_host().size()); }
 
-  /// Its data is new in each run of the program, and differs with `salt`.
+  /// Test data and buffer offsets for a call. The data is new in each run of the program, and
+  /// differs with `salt`.
   check::Trial trial(const Call& call, check::BufferPlacement placement, std::uint64_t salt) const;
   client::LibraryCall call_of(const check::Trial& trial) const;
   /// Lockstep's choice. Throws BadInput if what is forced cannot run the call.
@@ -58,7 +59,7 @@ class Participant {
   MakeCall repeated(const MakeCall& make_call, int times);
   /// Waits for the stream, and throws the communicator's error if it has one.
   void finish_calls();
-  /// Makes one call on fresh inputs and a poisoned output. The verdict is this rank's.
+  /// Makes one call on fresh inputs and a poisoned output. It checks this rank's buffers only.
   check::TrialResult checked(const MakeCall& make_call, const check::Trial& trial);
 
   template <typename T>

@@ -13,7 +13,7 @@ class PutExchange {
   struct Operands {
     ncclComm_t comm;
     ncclWindow_t window;
-    const std::byte* image;  ///< the trial's, with which the window starts
+    const std::byte* image;  ///< the trial's buffers, at the start of the window
     ncclStream_t stream;
   };
 

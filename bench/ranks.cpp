@@ -19,7 +19,8 @@ void run_threads(int ranks, const runtime::MeshOptions& options,
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
-      // It closes after the error is noted, and that ends the others' waits.
+      // Closing the mesh makes the other ranks fail too. It outlives the catch, so that this error
+      // is noted before theirs.
       std::optional<runtime::Mesh> mesh;
       try {
         body(mesh.emplace(job, Rank{rank}, ranks, options));

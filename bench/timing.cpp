@@ -18,7 +18,7 @@ class SweepTimer {
 
   void run(const TimingSink& sink) {
     self_.open(trial_of(sweep_.sizes.back()).image_bytes());
-    // So that a choice that cannot run is refused before any row is printed.
+    // Selecting for every size first refuses a choice that cannot run before any row is printed.
     for (const Bytes size : sweep_.sizes) choice_of(trial_of(size));
     for (const Bytes size : sweep_.sizes) sink(timing_of(size));
     self_.close();
@@ -59,9 +59,9 @@ class SweepTimer {
                   .choice = choice_of(trial),
                   .device = runtime::Name(self_.device().info().name)};
     const Time time = time_calls(make_call, iterations_for(size));
-    const check::TrialResult verdict = self_.checked(make_call, trial);
-    if (verdict.wrong > 0) fmt::print(stderr, "rank {}: {}\n", mesh_.rank(), verdict.first);
-    const runtime::Packet mine = runtime::pack(RankTiming{time, verdict.wrong});
+    const check::TrialResult checked = self_.checked(make_call, trial);
+    if (checked.wrong > 0) fmt::print(stderr, "rank {}: {}\n", mesh_.rank(), checked.first);
+    const runtime::Packet mine = runtime::pack(RankTiming{time, checked.wrong});
     for (const runtime::Packet& packet : mesh_.all_gather("collecting times", mine)) {
       const auto result = runtime::unpack<RankTiming>(packet);
       timing.time = std::max(timing.time, result.time);
@@ -79,11 +79,12 @@ class SweepTimer {
   Time time_calls(const MakeCall& make_call, int iterations) {
     const MakeCall calls = self_.repeated(make_call, iterations);
     mesh_.barrier("starting to time");
-    // These also bring the ranks closer together than the barrier can.
+    // The warm-up calls also line the ranks up in time, more closely than the barrier does.
     for (int i = 0; i < sweep_.warmups; ++i) make_call();
     if (sweep_.graph) calls();
     self_.finish_calls();
-    // Starting a graph and waiting for it take as long as several small calls.
+    // Starting a graph and waiting for it take as long as several small calls, so it is replayed
+    // several times.
     const int rounds = sweep_.graph && self_.device().info().is_gpu() ? 10 : 1;
     const auto start = std::chrono::steady_clock::now();
     for (int round = 0; round < rounds; ++round) calls();

@@ -8,13 +8,13 @@ namespace lockstep::bench {
 struct Sweep : Setup {
   Collective collective{};
   std::vector<Bytes> sizes;
-  int iterations = 0;  ///< 0 suits them to the size
+  int iterations = 0;  ///< 0 for a number that suits the size
   int warmups = 3;
   bool in_place = false;
   bool uneven = false;  ///< for putsignal
 };
 
-/// A plain value, the same on every rank.
+/// One size's result. It is the same on every rank, and holds no pointers, so it can be sent.
 struct Timing {
   Bytes bytes;
   Time time{};  ///< of one call, on the slowest rank

@@ -13,7 +13,7 @@ lockstep_strict_warnings(lockstep_cli)
 target_compile_definitions(lockstep_cli PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 # Parsing and printing cost far more to optimise than to run.
 target_compile_options(lockstep_cli PRIVATE -O0)
-# Except for those that may see a million rows.
+# These files are the exception: they may print a million rows.
 set_source_files_properties(output.cpp dataset_output.cpp probe_output.cpp PROPERTIES
   COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O2>)
 target_link_libraries(lockstep_cli PRIVATE

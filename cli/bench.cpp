@@ -43,7 +43,7 @@ Exit run_bench(const BenchOptions& options) {
   std::optional<DatasetPrinter> printer;
   if (ranks.leads()) printer.emplace(options.format);
 
-  // Different flags can come to the same plan, which then gets one row.
+  // Different forced choices can give the same plan, which is then printed once.
   std::set<std::string> printed;
   std::uint64_t wrong = 0;
   const auto print = [&](const tuner::Measurement& row) {

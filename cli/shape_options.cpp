@@ -79,7 +79,7 @@ void add_bytes_option(CLI::App& app, Bytes& bytes) {
 }
 
 void SweepOptions::add_to(CLI::App& app) {
-  // One end that is given moves the other's default out of its way.
+  // If only one end is given and it lies beyond the other's default, the sweep is that one size.
   CLI::Option* from =
       add_size_option(app, "-b,--minbytes", fmt::format("First size (default {})", readable(first)),
                       [this](Bytes size) {

@@ -76,6 +76,8 @@ Prediction predict_observation(const Observation& observation, const Performance
                                std::span<const Performance> nudged, double blur) {
   std::vector<double> log_times;
   std::vector<double> shares;
+  log_times.reserve(observation.choices.size());
+  shares.reserve(observation.choices.size());
   for (const PossibleChoice& choice : observation.choices)
     log_times.push_back(std::log(choice.demand.time(performance).count()));
   // The fastest choice's time, as a soft minimum.

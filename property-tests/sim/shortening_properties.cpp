@@ -27,7 +27,7 @@ test::PlannedJob draw_ring(bool many_ranks) {
   const Bytes block = many_ranks ? 1_KiB * draw(1, 8) : 32_KiB * draw(300, 400);
   const std::array collectives{Collective::allreduce, Collective::allgather,
                                Collective::reducescatter};
-  return {{machine, nodes, 2}, collectives[draw(0, 2)], block * (2 * nodes), {.channels = 1}};
+  return {{machine, nodes, 2}, collectives[draw(0, 2)], block * 2 * nodes, {.channels = 1}};
 }
 
 RC_GTEST_PROP(SimProperties, FastIsWithinTwoPercentOfExactOnRewrittenPlans, ()) {

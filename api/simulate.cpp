@@ -7,7 +7,7 @@ namespace lockstep::api {
 
 Simulation simulate(const Job& job, const SimulationOptions& options) {
   return with_job(job, [&](const tuner::Job& own, Collective collective, Bytes size) {
-    sim::Options given;
+    sim::RunOptions given;
     if (options.exact) given.method = sim::Method::exact;
     for (const std::string& fault : options.faults) given.faults.push_back(sim::parse_fault(fault));
     const auto plan_of = [&](Rank rank) { return own.plan(collective, size, rank); };

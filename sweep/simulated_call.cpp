@@ -29,10 +29,10 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
 }
 
 SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
-                            const sim::Options& options) {
+                            const sim::RunOptions& options) {
   const Choice choice = job.choice(collective, size);
   const auto plan_of = [&](Rank rank) { return job.plan(collective, size, rank); };
-  const sim::Result result = sim::simulate(job.topology(), plan_of, options);
+  const sim::RunResult result = sim::simulate(job.topology(), plan_of, options);
   const Bytes nominal = is_point_to_point(collective)
                             ? size
                             : nominal_bytes(job.call(collective, size), job.topology().ranks());
@@ -40,11 +40,11 @@ SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes 
 }
 
 SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
-                            const sim::Options& options) {
+                            const sim::RunOptions& options) {
   const Topology& topology = job.topology();
   const tuner::Settings& settings = job.selector().settings();
   const Cluster cluster(topology.machine(), topology.nodes());
-  const auto simulate_with = [&](Bytes chunk, const sim::Options& how) {
+  const auto simulate_with = [&](Bytes chunk, const sim::RunOptions& how) {
     const auto rounds_of = [&](Rank rank) {
       const Call call = one_sided::exchange_call(size, job.options().type, topology.ranks(), rank,
                                                  uneven, topology.machine().fabric.seed);
@@ -53,8 +53,8 @@ SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
     };
     return sim::simulate_rounds({cluster, topology, rounds_of, {}, settings.ce_batch}, how);
   };
-  const sim::Result result = simulate_with(settings.ce_chunk, options);
-  sim::Options untraced = options;
+  const sim::RunResult result = simulate_with(settings.ce_chunk, options);
+  sim::RunOptions untraced = options;
   untraced.trace = nullptr;
   return {.bytes = size,
           .choice = {Algorithm::ce},
@@ -64,8 +64,9 @@ SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
           .without_waves = uneven ? simulate_with(0_B, untraced).time : result.time};
 }
 
-sim::Replay replay(const tuner::Job& job, const Workload& workload, const sim::Options& options) {
-  const auto planner = [&](const Topology& communicator, const Operation& operation) {
+sim::Replay replay(const tuner::Job& job, const Workload& workload,
+                   const sim::RunOptions& options) {
+  const auto planner = [&](const Topology& communicator, const WorkloadOperation& operation) {
     tuner::JobOptions stated = job.options();
     stated.type = operation.type;
     stated.root = index(operation.root);

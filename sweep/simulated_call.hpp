@@ -13,7 +13,7 @@ struct SimulatedCall {
   Time time;
   sim::Method method;
   std::vector<sim::LinkUse> links;
-  bool settled = true;   ///< see sim::Result
+  bool settled = true;   ///< see sim::RunResult
   Time without_waves{};  ///< for putsignal: the time if large puts were not cut into waves
 
   /// For the way back from the process that simulated it.
@@ -23,15 +23,15 @@ struct SimulatedCall {
 
 /// Any collective but putsignal. Throws as sim::simulate does.
 SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
-                            const sim::Options& options);
+                            const sim::RunOptions& options);
 
 /// The putsignal pattern, with the settings' chunk size and batching. Uneven shares are drawn from
 /// the fabric's seed.
 SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
-                            const sim::Options& options);
+                            const sim::RunOptions& options);
 
 /// Replays a workload. Each operation is selected for its own communicator, under the job's
 /// settings and options, with the type and the root that the workload gives it.
-sim::Replay replay(const tuner::Job& job, const Workload& workload, const sim::Options& options);
+sim::Replay replay(const tuner::Job& job, const Workload& workload, const sim::RunOptions& options);
 
 }  // namespace lockstep::sweep

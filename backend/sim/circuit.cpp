@@ -53,7 +53,7 @@ bool is_ragged(const Loop& loop, int ranks, std::uint64_t tolerance) {
 
 class CircuitBuilder {
  public:
-  CircuitBuilder(const CallOnCluster& job, const Options& options, Effort effort)
+  CircuitBuilder(const CallOnCluster& job, const RunOptions& options, Effort effort)
       : job_(job),
         exact_(options.method == Method::exact),
         tolerance_(effort.steps < kLeastRoundedSteps ? kNoExtent.count : kWindowTolerance),
@@ -232,7 +232,7 @@ class CircuitBuilder {
 
 }  // namespace
 
-Circuit build_circuit(const CallOnCluster& job, const Options& options, Effort effort) {
+Circuit build_circuit(const CallOnCluster& job, const RunOptions& options, Effort effort) {
   CircuitBuilder builder(job, options, effort);
   const int ranks = job.topology.ranks();
   for (int rank = 0; rank < ranks; ++rank) {

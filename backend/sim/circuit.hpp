@@ -56,6 +56,6 @@ struct Circuit {
 /// Takes one plan at a time, because all of a large job's plans would not fit in memory together.
 /// With Method::exact, every thread block has a shape of its own. `effort` is the whole job's,
 /// roughly.
-Circuit build_circuit(const CallOnCluster& job, const Options& options, Effort effort);
+Circuit build_circuit(const CallOnCluster& job, const RunOptions& options, Effort effort);
 
 }  // namespace lockstep::sim

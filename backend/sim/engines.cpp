@@ -36,7 +36,8 @@ std::vector<std::vector<Round>> rounds_within_limits(const OneSidedJob& job) {
 
 class RoundPlayer {
  public:
-  RoundPlayer(const OneSidedJob& job, std::vector<std::vector<Round>> plans, const Options& options)
+  RoundPlayer(const OneSidedJob& job, std::vector<std::vector<Round>> plans,
+              const RunOptions& options)
       : job_(job),
         options_(options),
         machine_(job.cluster.machine()),
@@ -52,7 +53,7 @@ class RoundPlayer {
     }
   }
 
-  Result play() {
+  RunResult play() {
     const std::vector<Time> starts = delays(job_.topology.ranks(), options_.faults);
     refuse_dead_ranks(job_.topology, starts);
     for (RankStream& stream : streams_) {
@@ -70,7 +71,7 @@ class RoundPlayer {
  private:
   struct GpuEngines {
     int idle;
-    std::deque<Network::Callback> queued;
+    std::deque<FlowNetwork::Callback> queued;
   };
 
   struct RankStream {
@@ -101,7 +102,7 @@ class RoundPlayer {
     return rates;
   }
 
-  void after(Time delay, Network::Callback callback) {
+  void after(Time delay, FlowNetwork::Callback callback) {
     network_.at(network_.now() + delay, std::move(callback));
   }
 
@@ -123,7 +124,7 @@ class RoundPlayer {
     return latency(machine_, Protocol::simple, route_between(from, to));
   }
 
-  void send(Rank from, const Put& transfer, Time at_least, const Network::Callback& on_end) {
+  void send(Rank from, const Put& transfer, Time at_least, const FlowNetwork::Callback& on_end) {
     const Route route = route_between(from, transfer.peer);
     const double bytes = link_bytes(machine_, Protocol::simple, route, transfer.bytes);
     std::vector<Use> uses;
@@ -237,11 +238,11 @@ class RoundPlayer {
 
   double finished_share() const { return static_cast<double>(finished_) / job_.topology.ranks(); }
 
-  Result result() const {
-    Result result{.time = to_nanosecond(end_),
-                  .thread_blocks = streams_.size(),
-                  .thread_blocks_played = streams_.size(),
-                  .steps_played = transfers_};
+  RunResult result() const {
+    RunResult result{.time = to_nanosecond(end_),
+                     .thread_blocks = streams_.size(),
+                     .thread_blocks_played = streams_.size(),
+                     .steps_played = transfers_};
     for (const auto& [resource, bytes] : loads_) result.loads.push_back({resource, bytes});
     result.links = utilisation(job_.cluster, rates_, result.loads, result.time);
     for (LinkUse& use : result.links) use.bytes = carried_.at(use.kind);
@@ -249,7 +250,7 @@ class RoundPlayer {
   }
 
   const OneSidedJob& job_;
-  const Options& options_;
+  const RunOptions& options_;
   const Machine& machine_;
   std::vector<Rate> rates_;
   std::map<std::pair<int, int>, GpuEngines> gpus_;  ///< by node and GPU
@@ -259,12 +260,12 @@ class RoundPlayer {
   std::uint64_t transfers_ = 0;
   int finished_ = 0;
   Time end_{};
-  Network network_;  // last: its callbacks use the rest
+  FlowNetwork network_;  // last: its callbacks use the rest
 };
 
 }  // namespace
 
-Result simulate_rounds(const OneSidedJob& job, const Options& options) {
+RunResult simulate_rounds(const OneSidedJob& job, const RunOptions& options) {
   return RoundPlayer(job, rounds_within_limits(job), options).play();
 }
 

@@ -21,6 +21,6 @@ struct OneSidedJob {
 
 /// Throws Failure if a wait never ends. The result's thread blocks are ranks, and its steps are
 /// copies.
-Result simulate_rounds(const OneSidedJob& job, const Options& options = {});
+RunResult simulate_rounds(const OneSidedJob& job, const RunOptions& options = {});
 
 }  // namespace lockstep::sim

@@ -18,8 +18,8 @@ bool affects_hardware(const Fault& fault) {
 /// Simulates one operation on each of its communicators.
 class SoloRuns {
  public:
-  SoloRuns(const Cluster& cluster, const Topology& job, const Operation& operation,
-           const Planner& planner, const Options& options)
+  SoloRuns(const Cluster& cluster, const Topology& job, const WorkloadOperation& operation,
+           const Planner& planner, const RunOptions& options)
       : cluster_(cluster), job_(job), operation_(operation), planner_(planner), options_(options) {
     options_.trace = nullptr;
     std::erase_if(options_.faults, std::not_fn(affects_hardware));
@@ -56,7 +56,7 @@ class SoloRuns {
 
  private:
   LinkDemand run(const Cluster& cluster, std::vector<Place> places, std::vector<int> nodes,
-                 const Options& options) const {
+                 const RunOptions& options) const {
     const Topology topology(job_.machine(), std::move(places));
     const Planned planned = planner_(topology, operation_);
     return {planned.choice,
@@ -65,9 +65,9 @@ class SoloRuns {
 
   const Cluster& cluster_;
   const Topology& job_;
-  const Operation& operation_;
+  const WorkloadOperation& operation_;
   const Planner& planner_;
-  Options options_;
+  RunOptions options_;
   std::map<std::vector<int>, LinkDemand> inside_node_;  ///< by the GPUs used
 };
 
@@ -77,7 +77,7 @@ class SoloRuns {
 void find_contested_links(LinkDemands& all, const Workload& workload, std::span<const Rate> rates) {
   std::map<std::tuple<int, std::string_view>, std::set<int>> calls_by_queue;
   for (std::size_t i = 0; i < workload.operations.size(); ++i) {
-    const Operation& operation = workload.operations[i];
+    const WorkloadOperation& operation = workload.operations[i];
     if (operation.collective)
       calls_by_queue[{operation.group, operation.stream}].insert(all.first_call[i]);
   }
@@ -87,7 +87,7 @@ void find_contested_links(LinkDemands& all, const Workload& workload, std::span<
     for (int offset = 0; offset < std::ssize(all.communicators[std::get<0>(queue)]); ++offset) {
       std::unordered_map<int, double> most;
       for (const int first : firsts) {
-        const Result& alone = all.calls[first + offset].alone;
+        const RunResult& alone = all.calls[first + offset].alone;
         for (const auto [resource, bytes] : alone.loads) {
           double& rate = most[index(resource)];
           rate = std::max(rate, bytes / alone.time.count() * 1e6);
@@ -129,15 +129,15 @@ void at_line(const Workload& workload, int line, const std::function<void()>& wo
 
 LinkDemands link_demands_of(const Cluster& cluster, const Topology& topology,
                             const Workload& workload, const Planner& planner,
-                            const Options& options) {
+                            const RunOptions& options) {
   const std::vector<Rate> rates = capacities(cluster, options.faults);
   LinkDemands all;
-  for (const Group& group : workload.groups) {
+  for (const CommunicatorGroup& group : workload.groups) {
     at_line(workload, group.line,
             [&] { all.communicators.push_back(group.communicators(topology.ranks())); });
   }
   std::map<std::tuple<int, Collective, std::uint64_t, DataType, Rank>, int> known;
-  for (const Operation& operation : workload.operations) {
+  for (const WorkloadOperation& operation : workload.operations) {
     int& first = all.first_call.emplace_back(-1);
     if (!operation.collective) continue;
     const auto [entry, is_new] =

@@ -9,7 +9,7 @@ namespace lockstep::sim {
 /// One distinct call on one communicator.
 struct LinkDemand {
   Choice choice;
-  Result alone;
+  RunResult alone;
   /// Its bytes on each link that could be full: an index into LinkDemands::capacities, and the
   /// bytes.
   std::vector<std::pair<int, double>> contested;
@@ -27,6 +27,6 @@ struct LinkDemands {
 
 LinkDemands link_demands_of(const Cluster& cluster, const Topology& topology,
                             const Workload& workload, const Planner& planner,
-                            const Options& options);
+                            const RunOptions& options);
 
 }  // namespace lockstep::sim

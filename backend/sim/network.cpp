@@ -86,7 +86,7 @@ class EngineThread {
     std::thread([this] { serve(); }).detach();
   }
 
-  void run(Network::Callback task) {
+  void run(FlowNetwork::Callback task) {
     std::unique_lock lock(mutex_);
     task_ = std::move(task);
     changed_.notify_one();
@@ -104,7 +104,7 @@ class EngineThread {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  Network::Callback task_;
+  FlowNetwork::Callback task_;
 };
 
 void set_bandwidth(s4u::Link& link, double bytes_per_s) {
@@ -114,7 +114,7 @@ void set_bandwidth(s4u::Link& link, double bytes_per_s) {
 }  // namespace
 
 /// Lives as long as the process. Links cannot be destroyed, so each simulation reuses them.
-class Network::Engine {
+class FlowNetwork::Engine {
  public:
   static Engine& instance() {
     static Engine& engine = []() -> Engine& {
@@ -250,25 +250,26 @@ class Network::Engine {
   std::exception_ptr error_;
 };
 
-Network::Network(std::span<const Rate> capacities)
+FlowNetwork::FlowNetwork(std::span<const Rate> capacities)
     : engine_(Engine::instance()), turn_(engine_.mutex) {
   engine_.begin(capacities);
 }
 
-Network::~Network() { engine_.run(true); }
+FlowNetwork::~FlowNetwork() { engine_.run(true); }
 
-Time Network::now() const { return Seconds{s4u::Engine::get_clock() - engine_.epoch}; }
+Time FlowNetwork::now() const { return Seconds{s4u::Engine::get_clock() - engine_.epoch}; }
 
-void Network::at(Time time, Callback callback) {
+void FlowNetwork::at(Time time, Callback callback) {
   engine_.at(engine_.epoch + Seconds{time}.count(), std::move(callback));
 }
 
-void Network::send(std::span<const Use> route, double bytes, Time at_least, Callback on_arrival) {
+void FlowNetwork::send(std::span<const Use> route, double bytes, Time at_least,
+                       Callback on_arrival) {
   if (route.empty() || bytes <= 0) return at(now() + at_least, std::move(on_arrival));
   engine_.send(route, bytes, at_least, std::move(on_arrival));
 }
 
-void Network::run() {
+void FlowNetwork::run() {
   if (const std::exception_ptr error = engine_.run(false)) std::rethrow_exception(error);
 }
 

@@ -23,15 +23,15 @@ inline Time to_nanosecond(Time time) { return std::chrono::round<std::chrono::na
 /// it in turn: a second thread waits in the constructor, and one thread must not make two at once.
 /// Callbacks run on the engine's own thread, so a process that has simulated must not fork and go
 /// on.
-class Network {
+class FlowNetwork {
  public:
   using Callback = std::function<void()>;
 
   /// A link is a position in `capacities`.
-  explicit Network(std::span<const Rate> capacities);
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
-  ~Network();
+  explicit FlowNetwork(std::span<const Rate> capacities);
+  FlowNetwork(const FlowNetwork&) = delete;
+  FlowNetwork& operator=(const FlowNetwork&) = delete;
+  ~FlowNetwork();
 
   Time now() const;
 

@@ -221,7 +221,7 @@ class LivePlayer {
   PlaybackState state_;
   std::vector<int> in_flight_;  ///< [thread block]
   std::vector<int> woken_;
-  Network network_;
+  FlowNetwork network_;
 };
 
 }  // namespace

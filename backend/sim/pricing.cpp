@@ -204,7 +204,7 @@ class Pricer {
     std::vector<Time>& ends = priced_[pattern.hash];
     if (ends.empty()) {
       ends.resize(wires.size());
-      Network network(pattern.capacities);
+      FlowNetwork network(pattern.capacities);
       std::span<const Use> uses = pattern.uses;
       for (auto end = ends.begin(); const int wire : wires) {
         const std::size_t length = circuit_.wires[wire].uses;

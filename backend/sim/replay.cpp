@@ -34,7 +34,7 @@ void check_fit(const Topology& topology, const Workload& workload) {
 std::vector<int> reported_lines(const Workload& workload, const LinkDemands& demands) {
   std::vector<int> lines;
   std::set<int> with_calls;
-  for (const Operation& operation : workload.operations) {
+  for (const WorkloadOperation& operation : workload.operations) {
     lines.push_back(operation.line);
     if (operation.collective) with_calls.insert(operation.line);
   }
@@ -58,7 +58,7 @@ void account(const Workload& workload, const LinkDemands& demands, std::span<con
     edges.emplace_back(visit.arrived, &visit);
     edges.emplace_back(visit.ended, &visit);
     if (visit.call < 0) continue;
-    const Operation& operation = workload.operations[visit.operation];
+    const WorkloadOperation& operation = workload.operations[visit.operation];
     const LinkDemand& call = demands.calls[visit.call];
     LineReport& line =
         lines.try_emplace(line_of[visit.operation], LineReport{&operation}).first->second;
@@ -115,7 +115,7 @@ std::string bottleneck_of(const Replay& replay) {
 }
 
 std::vector<LinkUse> links_over_step(const Cluster& cluster, const Workload& workload,
-                                     const LinkDemands& demands, const Options& options,
+                                     const LinkDemands& demands, const RunOptions& options,
                                      Time step) {
   std::vector<double> runs(demands.calls.size());
   for (std::size_t i = 0; i < workload.operations.size(); ++i) {
@@ -127,7 +127,7 @@ std::vector<LinkUse> links_over_step(const Cluster& cluster, const Workload& wor
   std::vector<LinkLoad> loads(cluster.resources());
   std::map<ResourceKind, Bytes> bytes;
   for (std::size_t call = 0; call < runs.size(); ++call) {
-    const Result& alone = demands.calls[call].alone;
+    const RunResult& alone = demands.calls[call].alone;
     for (const LinkLoad load : alone.loads) {
       LinkLoad& total = loads[index(load.resource)];
       total = {load.resource, total.bytes + load.bytes * runs[call]};
@@ -145,7 +145,7 @@ std::vector<LinkUse> links_over_step(const Cluster& cluster, const Workload& wor
 }  // namespace
 
 Replay replay(const Topology& topology, const Workload& workload, const Planner& planner,
-              const Options& options) {
+              const RunOptions& options) {
   check_fit(topology, workload);
   const std::vector<Time> starts = delays(topology.ranks(), options.faults);
   refuse_dead_ranks(topology, starts);

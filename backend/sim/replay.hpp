@@ -22,11 +22,11 @@ struct Planned {
 };
 
 /// Plans a collective operation on one communicator. The topology outlives the result.
-using Planner = std::function<Planned(const Topology&, const Operation&)>;
+using Planner = std::function<Planned(const Topology&, const WorkloadOperation&)>;
 
 /// All the times that one line of the workload runs on the rank that ends last.
 struct LineReport {
-  const Operation* operation;
+  const WorkloadOperation* operation;
   int calls = 0;
   int ranks = 0;  ///< of its communicator
   Choice choice;
@@ -46,12 +46,12 @@ struct Replay {
   std::vector<LineReport> lines;  ///< of collectives, in the workload's order
   std::vector<LinkUse> links;
   std::string bottleneck;
-  bool settled = true;  ///< as Result::settled, for all of the calls
+  bool settled = true;  ///< as RunResult::settled, for all of the calls
 };
 
 /// The result points into `workload`. A late rank starts the whole step late. Throws as simulate()
 /// does, and BadInput if the workload does not fit the job.
 Replay replay(const Topology& topology, const Workload& workload, const Planner& planner,
-              const Options& options = {});
+              const RunOptions& options = {});
 
 }  // namespace lockstep::sim

@@ -6,7 +6,7 @@
 
 namespace lockstep::sim {
 
-void SharedLink::send(double bytes, Time at_least, Network::Callback on_arrival) {
+void SharedLink::send(double bytes, Time at_least, FlowNetwork::Callback on_arrival) {
   catch_up();
   Cohort& cohort = cohorts_[bytes / at_least.count()];
   cohort.flows.emplace(cohort.sent + bytes, std::move(on_arrival));
@@ -43,7 +43,7 @@ void SharedLink::end_flows() {
   Time soonest = Time::max();
   for (const auto& [ceiling, cohort] : cohorts_)
     soonest = std::min(soonest, cohort.until_first_ends());
-  std::vector<Network::Callback> arrivals;
+  std::vector<FlowNetwork::Callback> arrivals;
   for (auto& [ceiling, cohort] : cohorts_) {
     while (!cohort.flows.empty() && cohort.until_first_ends() <= std::max(soonest, Time{0})) {
       arrivals.push_back(std::move(cohort.flows.extract(cohort.flows.begin()).mapped()));
@@ -52,7 +52,7 @@ void SharedLink::end_flows() {
   std::erase_if(cohorts_, [](const auto& entry) { return entry.second.flows.empty(); });
   flows_ -= arrivals.size();
   share_out();
-  for (const Network::Callback& arrival : arrivals) arrival();
+  for (const FlowNetwork::Callback& arrival : arrivals) arrival();
 }
 
 }  // namespace lockstep::sim

@@ -14,17 +14,18 @@ namespace lockstep::sim {
 class SharedLink {
  public:
   /// It keeps time by `network`, and must stay in place while that runs.
-  SharedLink(Network& network, Rate capacity) : network_(network), capacity_(capacity) {}
+  SharedLink(FlowNetwork& network, Rate capacity) : network_(network), capacity_(capacity) {}
 
-  /// As Network::send. `bytes` is over 0.
-  void send(double bytes, Time at_least, Network::Callback on_arrival);
+  /// As FlowNetwork::send. `bytes` is over 0.
+  void send(double bytes, Time at_least, FlowNetwork::Callback on_arrival);
 
  private:
   /// The flows with one ceiling. Rates are bytes a microsecond.
   struct Cohort {
     double rate = 0;  ///< of each flow
     double sent = 0;  ///< by a flow that has been here since the cohort began
-    std::multimap<double, Network::Callback> flows;  ///< by the value of `sent` at which each ends
+    std::multimap<double, FlowNetwork::Callback>
+        flows;  ///< by the value of `sent` at which each ends
 
     Time until_first_ends() const { return Time{(flows.begin()->first - sent) / rate}; }
   };
@@ -33,7 +34,7 @@ class SharedLink {
   void share_out();
   void end_flows();
 
-  Network& network_;
+  FlowNetwork& network_;
   Rate capacity_;
   std::map<double, Cohort> cohorts_;  ///< by ceiling
   std::size_t flows_ = 0;

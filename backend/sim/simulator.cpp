@@ -108,7 +108,7 @@ Time link_bound(std::span<const LinkLoad> loads, std::span<const Rate> capacitie
 
 }  // namespace
 
-Result simulate(const CallOnCluster& job, const Options& options) {
+RunResult simulate(const CallOnCluster& job, const RunOptions& options) {
   if (one_sided::uses_engines(job.plan_of(Rank{0}))) {
     const auto rounds = [&](Rank rank) {
       return one_sided::rounds_of(job.topology, job.plan_of(rank));
@@ -123,7 +123,7 @@ Result simulate(const CallOnCluster& job, const Options& options) {
   LinkTotals traffic = traffic_of(job, circuit);
   const std::vector<Rate> rates = circuit.capacities;
 
-  Result result{.thread_blocks = circuit.runners.size()};
+  RunResult result{.thread_blocks = circuit.runners.size()};
   circuit = options.method == Method::exact ? drop_idle_links(std::move(circuit))
                                             : fold(std::move(circuit), options.progress);
   result.thread_blocks_played = circuit.runners.size();
@@ -144,14 +144,14 @@ Result simulate(const CallOnCluster& job, const Options& options) {
   return result;
 }
 
-Result simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
-                const Options& options) {
+RunResult simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
+                   const RunOptions& options) {
   const Cluster cluster(topology.machine(), topology.nodes());
   return simulate({cluster, topology, std::move(plan_of)}, options);
 }
 
-Result simulate(const Topology& topology, Collective collective, Bytes size, DataType type,
-                Choice choice, const Options& options) {
+RunResult simulate(const Topology& topology, Collective collective, Bytes size, DataType type,
+                   Choice choice, const RunOptions& options) {
   const auto plan_of = [&](Rank rank) {
     return plan(topology, benchmark_call(collective, size, type, topology.ranks(), rank), choice,
                 rank);

@@ -26,7 +26,7 @@ enum class Method : std::uint8_t {
 
 };
 
-struct Options {
+struct RunOptions {
   /// `folded` gives way to `priced` when too few thread blocks are alike.
   Method method = Method::folded;
   std::vector<Fault> faults;
@@ -50,7 +50,7 @@ struct LinkLoad {
   double bytes;  ///< the protocol's losses included
 };
 
-struct Result {
+struct RunResult {
   Time time{};  ///< from the call until the last rank is done
   Method method = Method::exact;
   std::vector<LinkUse> links;   ///< the kinds that carry traffic, the busiest first
@@ -75,15 +75,15 @@ struct CallOnCluster {
 
 /// Throws Failure with the diagnosis if the job stalls, and BadInput for a fault that names
 /// something absent or a job past the limits.
-Result simulate(const CallOnCluster& job, const Options& options = {});
+RunResult simulate(const CallOnCluster& job, const RunOptions& options = {});
 
 /// A job that has the cluster to itself.
-Result simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
-                const Options& options = {});
+RunResult simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
+                   const RunOptions& options = {});
 
 /// The call that a benchmark of `size` bytes makes: see benchmark_call.
-Result simulate(const Topology& topology, Collective collective, Bytes size, DataType type,
-                Choice choice, const Options& options = {});
+RunResult simulate(const Topology& topology, Collective collective, Bytes size, DataType type,
+                   Choice choice, const RunOptions& options = {});
 
 /// How busy `loads` keep each kind of link over `time`, the busiest first. Leaves `bytes` at 0.
 std::vector<LinkUse> utilisation(const Cluster& cluster, std::span<const Rate> capacities,

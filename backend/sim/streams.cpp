@@ -13,7 +13,7 @@ namespace {
 class StreamPlayer {
  public:
   StreamPlayer(const Workload& workload, const LinkDemands& demands, int ranks, Rank watched,
-               const Options& options)
+               const RunOptions& options)
       : workload_(workload),
         demands_(demands),
         watched_(watched),
@@ -70,7 +70,7 @@ class StreamPlayer {
       queues_.resize(numbers.size());
       return found;
     };
-    for (const Operation& operation : workload_.operations) {
+    for (const WorkloadOperation& operation : workload_.operations) {
       QueueEntry order{number(operation.stream)};
       for (const std::string& name : operation.after) {
         const int stream = number(name);
@@ -131,7 +131,7 @@ class StreamPlayer {
   }
 
   void arrive(int operation, Rank rank) {
-    const Operation& what = workload_.operations[operation];
+    const WorkloadOperation& what = workload_.operations[operation];
     if (!what.collective) {
       return network_.at(network_.now() + what.duration, [this, operation, rank] {
         leave(operation, rank, position(rank, orders_[operation].stream).arrived);
@@ -161,7 +161,7 @@ class StreamPlayer {
   }
 
   void leave(int operation, Rank rank, Time started) {
-    const Operation& what = workload_.operations[operation];
+    const WorkloadOperation& what = workload_.operations[operation];
     const StreamState& at = position(rank, orders_[operation].stream);
     const Time now = network_.now();
     if (rank == watched_) {
@@ -191,7 +191,7 @@ class StreamPlayer {
   const Workload& workload_;
   const LinkDemands& demands_;
   Rank watched_;
-  const Options& options_;
+  const RunOptions& options_;
   std::vector<QueueEntry> orders_;                 ///< [operation]
   std::vector<std::vector<int>> queues_;           ///< [stream]: its operations
   std::vector<std::vector<int>> communicator_of_;  ///< [group][rank]; -1 if it is in none
@@ -202,13 +202,13 @@ class StreamPlayer {
   std::size_t left_ = 0;  ///< operations that ranks have left, for the progress display
   Timeline timeline_;
   std::deque<SharedLink> links_;
-  Network network_;
+  FlowNetwork network_;
 };
 
 }  // namespace
 
 Timeline play_streams(const Workload& workload, const LinkDemands& demands,
-                      std::span<const Time> starts, Rank watched, const Options& options) {
+                      std::span<const Time> starts, Rank watched, const RunOptions& options) {
   return StreamPlayer(workload, demands, static_cast<int>(starts.size()), watched, options)
       .play(starts);
 }

@@ -22,6 +22,6 @@ struct Timeline {
 
 /// `starts[rank]` is when that rank begins.
 Timeline play_streams(const Workload& workload, const LinkDemands& demands,
-                      std::span<const Time> starts, Rank watched, const Options& options);
+                      std::span<const Time> starts, Rank watched, const RunOptions& options);
 
 }  // namespace lockstep::sim

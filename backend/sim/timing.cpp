@@ -63,7 +63,7 @@ bool ends_agree(const Circuit& circuit, std::span<const Script> scripts) {
 
 class CircuitTimer {
  public:
-  CircuitTimer(const Topology& topology, const Circuit& circuit, const Options& options,
+  CircuitTimer(const Topology& topology, const Circuit& circuit, const RunOptions& options,
                Cuttable cuttable)
       : topology_(topology), circuit_(circuit), options_(options), users_(circuit.shapes.size()) {
     for (const Runner& runner : circuit.runners) ++users_[runner.shape];
@@ -226,7 +226,7 @@ class CircuitTimer {
 
   const Topology& topology_;
   const Circuit& circuit_;
-  const Options& options_;
+  const RunOptions& options_;
   std::vector<int> users_;  ///< [shape]: its runners
   Dimension passes_{1, 1};
   Dimension repeats_{1, 1};
@@ -238,8 +238,8 @@ class CircuitTimer {
 
 }  // namespace
 
-void time_circuit(const Topology& topology, const Circuit& circuit, const Options& options,
-                  Result& result) {
+void time_circuit(const Topology& topology, const Circuit& circuit, const RunOptions& options,
+                  RunResult& result) {
   result.method = options.method;
   result.time = std::ranges::max(circuit.starts);
   if (circuit.runners.empty()) return;

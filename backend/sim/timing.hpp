@@ -12,8 +12,8 @@
 namespace lockstep::sim {
 
 /// Sets the result's time, method, steps played and whether it settled, and fills the trace.
-void time_circuit(const Topology& topology, const Circuit& circuit, const Options& options,
-                  Result& result);
+void time_circuit(const Topology& topology, const Circuit& circuit, const RunOptions& options,
+                  RunResult& result);
 
 /// About how long SimGrid takes over that much, with `wires` in use at once.
 Time live_cost(Effort effort, double wires);

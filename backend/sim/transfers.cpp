@@ -26,7 +26,7 @@ std::vector<Time> simulate_flows(const Cluster& cluster, std::span<const Flow> f
     }
   }
 
-  Network network(links);
+  FlowNetwork network(links);
   std::vector<Time> ends(flows.size(), kNever);
   std::function<void(int)> start = [&](int flow) {
     const auto finish = [&, flow] {

@@ -61,9 +61,9 @@ Figures simulate(const Case& job) {
   const Topology topology(machine, job.ranks / 8, 8);
   Call call = benchmark_call(job.collective, job.size, DataType::float32, job.ranks, Rank{0});
   const Choice choice = tuner::Selector(topology, settings).select(call, Rank{0});
-  sim::Options options;
+  sim::RunOptions options;
   if (job.fault != nullptr) options.faults = {sim::parse_fault(job.fault)};
-  const sim::Result result =
+  const sim::RunResult result =
       sim::simulate(topology, job.collective, job.size, call.type, choice, options);
   return {result.time, result.method, static_cast<double>(result.thread_blocks_played),
           static_cast<double>(result.steps_played)};
@@ -76,7 +76,7 @@ Figures priced_error(Collective collective, Algorithm algorithm, const char* fau
   const Topology topology(machine, 4, 8);
   const Choice choice{.algorithm = algorithm, .channels = algorithm == Algorithm::direct ? 4 : 32};
   const auto time = [&](sim::Method method) {
-    sim::Options options{.method = method};
+    sim::RunOptions options{.method = method};
     if (fault != nullptr) options.faults = {sim::parse_fault(fault)};
     return sim::simulate(topology, collective, 64_MiB, DataType::float32, choice, options).time;
   };

@@ -37,7 +37,7 @@ std::vector<std::vector<Cell>> replay_rows(const Workload& workload, int ranks,
   const Cell origin = std::string(name_of(tuner::Origin::simulated));
   std::vector<std::vector<Cell>> rows;
   for (const sim::LineReport& line : replay.lines) {
-    const Operation& operation = *line.operation;
+    const WorkloadOperation& operation = *line.operation;
     tuner::Measurement chosen;
     chosen.set_choice(line.choice);
     rows.push_back({std::int64_t{operation.line}, std::string(name_of(*operation.collective)),
@@ -88,7 +88,7 @@ void run_replay(const ReplayFlags& flags) {
 
   Progress progress;
   Trace trace;
-  sim::Options options = flags.simulation();
+  sim::RunOptions options = flags.simulation();
   if (!flags.trace.empty()) options.trace = &trace;
   options.progress = [&](std::string_view stage, double fraction) {
     progress.show(stage, fraction);

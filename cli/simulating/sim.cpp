@@ -73,7 +73,7 @@ void run_sim(const SimFlags& flags) {
   const tuner::Settings settings = settings_for(flags.choice);
   const std::vector<Bytes> sizes = flags.sweep.sizes();
   const std::deque<tuner::Job> jobs = jobs_of(flags, settings);
-  const sim::Options common = flags.simulation();
+  const sim::RunOptions common = flags.simulation();
   const std::size_t rows = jobs.size() * sizes.size();
   if (!flags.trace.empty() && rows > 1)
     throw BadInput("--trace takes one shape and one size: give --bytes");
@@ -85,7 +85,7 @@ void run_sim(const SimFlags& flags) {
     progress.show(fmt::format("row {} of {}: {}", row + 1, rows, stage), fraction);
   };
   const auto work = [&](std::size_t row, bool in_leader) {
-    sim::Options options = common;
+    sim::RunOptions options = common;
     Trace trace;
     if (!flags.trace.empty()) options.trace = &trace;
     options.progress = [&](std::string_view stage, double fraction) {

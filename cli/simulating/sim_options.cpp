@@ -32,8 +32,8 @@ Topology SimOptions::topology(const ShapeOptions& where) const {
   return placed(where.topology(), placement, seed);
 }
 
-sim::Options SimOptions::simulation() const {
-  sim::Options options{.method = exact ? sim::Method::exact : sim::Method::folded};
+sim::RunOptions SimOptions::simulation() const {
+  sim::RunOptions options{.method = exact ? sim::Method::exact : sim::Method::folded};
   for (const std::string& fault : faults) options.faults.push_back(sim::parse_fault(fault));
   return options;
 }

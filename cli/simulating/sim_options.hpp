@@ -12,7 +12,7 @@
 
 namespace lockstep::cli {
 
-/// What to say of a time for which sim::Result::settled is false.
+/// What to say of a time for which sim::RunResult::settled is false.
 inline constexpr std::string_view kUnsettled =
     "extrapolated from shorter jobs, too few to confirm the trend";
 
@@ -33,7 +33,7 @@ struct SimOptions {
   /// The ranks of `where`, placed as the flags say.
   Topology topology(const ShapeOptions& where) const;
   /// All but the progress function and the trace. Throws BadInput.
-  sim::Options simulation() const;
+  sim::RunOptions simulation() const;
 };
 
 /// "gpu_link 1.75 GiB (at most 96% busy: node 0 xGMI 0>1); nic ..."

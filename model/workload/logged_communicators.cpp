@@ -54,7 +54,7 @@ std::map<int, int> LoggedCommunicators::ranks_in_job(const Id& id, const Namesak
   return ranks;
 }
 
-bool LoggedCommunicators::place(const Id& id, int job_ranks, Group& group) const {
+bool LoggedCommunicators::place(const Id& id, int job_ranks, CommunicatorGroup& group) const {
   if (id.name.empty()) return false;
   // The ranks of the largest communicator are taken for those of the job.
   const Namesakes& world =

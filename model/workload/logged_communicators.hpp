@@ -31,7 +31,7 @@ class LoggedCommunicators {
 
   /// Sets the stride of a group that has its size, or its ranks if they are not evenly spaced.
   /// False if the log does not show where the members are.
-  bool place(const Id& id, int job_ranks, Group& group) const;
+  bool place(const Id& id, int job_ranks, CommunicatorGroup& group) const;
 
  private:
   struct Member {

@@ -104,8 +104,9 @@ class WorkloadReader {
       throw BadInput("{}:{}: this 'repeat' has no 'end'", origin, repeats_.back().line);
     if (workload_.operations.empty()) throw BadInput("{}: the workload has no operations", origin);
     std::set<std::string_view> streams;
-    for (const Operation& operation : workload_.operations) streams.insert(operation.stream);
-    for (const Operation& operation : workload_.operations) {
+    for (const WorkloadOperation& operation : workload_.operations)
+      streams.insert(operation.stream);
+    for (const WorkloadOperation& operation : workload_.operations) {
       for (const std::string& stream : operation.after) {
         if (streams.contains(stream)) continue;
         throw BadInput("{}:{}: nothing runs on a stream '{}'", origin, operation.line, stream);
@@ -136,13 +137,14 @@ class WorkloadReader {
 
   int group_named(std::string_view name) const {
     const auto& groups = workload_.groups;
-    return static_cast<int>(std::ranges::find(groups, canonical(name),
-                                              [](const Group& g) { return canonical(g.name); }) -
-                            groups.begin());
+    return static_cast<int>(
+        std::ranges::find(groups, canonical(name),
+                          [](const CommunicatorGroup& g) { return canonical(g.name); }) -
+        groups.begin());
   }
 
   void add_group(Statement& statement, int line) {
-    Group group{.name = std::string(statement.argument("a name")), .line = line};
+    CommunicatorGroup group{.name = std::string(statement.argument("a name")), .line = line};
     if (group_named(group.name) < std::ssize(workload_.groups)) {
       throw BadInput("there is already a group '{}'", group.name);
     }
@@ -163,7 +165,8 @@ class WorkloadReader {
   }
 
   void add_operation(Statement& statement, int line) {
-    Operation operation{.collective = find_named<Collective>(statement.verb()), .line = line};
+    WorkloadOperation operation{.collective = find_named<Collective>(statement.verb()),
+                                .line = line};
     std::optional<std::string_view> after;
     if (statement.verb() == "wait") {
       after = statement.argument("a stream");
@@ -196,7 +199,7 @@ class WorkloadReader {
 
   void end_repeat() {
     if (repeats_.empty()) throw BadInput("this 'end' has no 'repeat'");
-    std::vector<Operation>& operations = workload_.operations;
+    std::vector<WorkloadOperation>& operations = workload_.operations;
     const std::size_t first = repeats_.back().first;
     const std::size_t more = (operations.size() - first) * (repeats_.back().times - 1);
     repeats_.pop_back();
@@ -217,7 +220,7 @@ class WorkloadReader {
 
 }  // namespace
 
-std::vector<std::vector<Rank>> Group::communicators(int job_ranks) const {
+std::vector<std::vector<Rank>> CommunicatorGroup::communicators(int job_ranks) const {
   if (!ranks.empty()) {
     if (index(std::ranges::max(ranks)) < job_ranks) return {ranks};
     throw BadInput("group '{}' has rank {}, and the job has {} ranks", name,
@@ -252,13 +255,13 @@ Workload parse_workload(std::string_view text, const std::string& origin) {
 std::string workload_text(const Workload& workload) {
   std::string text = fmt::format("lockstep-workload {}\n", kWorkloadVersion);
   if (workload.ranks > 0) text += fmt::format("ranks {}\n", workload.ranks);
-  for (const Group& group : std::span(workload.groups).subspan(1)) {
+  for (const CommunicatorGroup& group : std::span(workload.groups).subspan(1)) {
     text += "group " + group.name;
     if (!group.ranks.empty()) text += fmt::format(" ranks={}", fmt::join(group.ranks, ","));
     if (group.size > 0) text += fmt::format(" size={}", group.size);
     text += group.stride > 1 ? fmt::format(" stride={}\n", group.stride) : "\n";
   }
-  for (const Operation& operation : workload.operations) {
+  for (const WorkloadOperation& operation : workload.operations) {
     const std::optional<Collective> collective = operation.collective;
     text += collective ? fmt::format("{} {} dtype={}", *collective, operation.bytes, operation.type)
                        : fmt::format("compute {}us", operation.duration.count());

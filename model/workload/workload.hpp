@@ -18,7 +18,7 @@ inline constexpr std::size_t kMaxOperations = 1'000'000;  ///< once repeats are 
 
 /// A division of the job's ranks into communicators that all make the same calls, such as the
 /// tensor-parallel ones.
-struct Group {
+struct CommunicatorGroup {
   std::string name;
   int size = 0;             ///< of each communicator; 0 for as many as the stride allows
   int stride = 1;           ///< between its ranks
@@ -29,7 +29,7 @@ struct Group {
   std::vector<std::vector<Rank>> communicators(int job_ranks) const;
 };
 
-struct Operation {
+struct WorkloadOperation {
   std::optional<Collective> collective;  ///< empty for computation
   Bytes bytes;                           ///< as nccl-tests' size column
   Time duration{};                       ///< of computation
@@ -44,9 +44,9 @@ struct Operation {
 struct Workload {
   std::string origin;  ///< the file, for messages
   int ranks = 0;       ///< that the job must have; 0 for any number
-  std::vector<Group> groups{{.name = "all"}};
-  std::vector<Operation> operations;  ///< in the order of issue
-  std::vector<std::string> notes;     ///< what reading it had to assume
+  std::vector<CommunicatorGroup> groups{{.name = "all"}};
+  std::vector<WorkloadOperation> operations;  ///< in the order of issue
+  std::vector<std::string> notes;             ///< what reading it had to assume
 };
 
 /// Throws BadInput, starting with `origin` and the line.

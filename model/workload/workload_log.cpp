@@ -120,7 +120,7 @@ class CallLogReader {
     const auto count =
         logged_number<std::uint64_t>(text, " count ", 0, kMaxBytes.count / 8 / ranks);
 
-    Operation operation{.type = type, .root = Rank{std::max(root, 0)}, .line = call.line};
+    WorkloadOperation operation{.type = type, .root = Rank{std::max(root, 0)}, .line = call.line};
     operation.group = group_of(call, ranks);
     operation.stream =
         fmt::format("stream{}", streams_.try_emplace(stream, streams_.size() + 1).first->second);
@@ -147,7 +147,7 @@ class CallLogReader {
 
   /// A log does not show where a group ends. So messages in a row count as one operation, until a
   /// second send to a peer or a second receive from one.
-  void add_message(Operation message, bool sends, Bytes bytes) {
+  void add_message(WorkloadOperation message, bool sends, Bytes bytes) {
     const std::pair end(sends, index(std::exchange(message.root, {})));
     if (exchange_.ends.empty() || exchange_.ends.contains(end) ||
         workload_.operations.back().group != message.group ||
@@ -162,12 +162,12 @@ class CallLogReader {
     if (sends) ++exchange_.sends;
     const int ranks = workload_.groups[message.group].size;
     const bool to_all = exchange_.sends >= std::max(ranks - 1, 2);
-    Operation& whole = workload_.operations.back();
+    WorkloadOperation& whole = workload_.operations.back();
     whole.collective = to_all ? Collective::alltoall : Collective::sendrecv;
     whole.bytes = to_all ? exchange_.sent / exchange_.sends * ranks : exchange_.largest;
   }
 
-  void place(Group& group, const LoggedCommunicators::Id& id,
+  void place(CommunicatorGroup& group, const LoggedCommunicators::Id& id,
              const LoggedCommunicators& communicators) {
     const int size = group.size;
     if (size >= job_ranks_ || size == 1) return;

@@ -49,8 +49,8 @@ RC_GTEST_PROP(SimProperties, FastIsWithinTwoPercentOfExactOnRewrittenPlans, ()) 
     return simulate(job.topology, [&](Rank rank) { return job.plans[index(rank)]; },
                     {.method = method});
   };
-  const Result fast = run(Method::folded);
-  const Result exact = run(Method::exact);
+  const RunResult fast = run(Method::folded);
+  const RunResult exact = run(Method::exact);
   RC_CLASSIFY(
       fast.steps_played * fast.thread_blocks < exact.steps_played * fast.thread_blocks_played,
       "shortened");
@@ -69,7 +69,7 @@ RC_GTEST_PROP(SimProperties, ASharedLinkEndsFlowsWhenSimGridDoes, ()) {
 
   const auto ends = [&](bool by_simgrid) {
     std::vector<double> times(flows.size());
-    Network network(capacity);
+    FlowNetwork network(capacity);
     SharedLink link(network, capacity[0]);
     for (std::size_t i = 0; i < flows.size(); ++i) {
       network.at(flows[i].start, [&, i] {

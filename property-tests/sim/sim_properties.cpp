@@ -85,8 +85,8 @@ struct RandomJob {
                             fmt::join(faults, " "));
   }
 
-  Result run(Method method) const {
-    Options options{.method = method};
+  RunResult run(Method method) const {
+    RunOptions options{.method = method};
     for (const std::string& fault : faults) options.faults.push_back(parse_fault(fault));
     return simulate(topology, collective, size, DataType::float32, choice, options);
   }
@@ -100,16 +100,16 @@ struct RandomJob {
 
 RC_GTEST_PROP(SimProperties, FastIsWithinTwoPercentOfExact, ()) {
   const RandomJob job;
-  const Result fast = job.run(Method::folded);
-  const Result exact = job.run(Method::exact);
+  const RunResult fast = job.run(Method::folded);
+  const RunResult exact = job.run(Method::exact);
   RC_CLASSIFY(fast.steps_played < exact.steps_played, "shortened");
   RC_ASSERT(std::abs(fast.time / exact.time - 1) <= 0.02);
 }
 
 RC_GTEST_PROP(SimProperties, TheSameSeedGivesTheSameResult, ()) {
   const RandomJob job;
-  const Result first = job.run(Method::folded);
-  const Result second = job.run(Method::folded);
+  const RunResult first = job.run(Method::folded);
+  const RunResult second = job.run(Method::folded);
   RC_ASSERT(first.time.count() == second.time.count());
   RC_ASSERT(first.steps_played == second.steps_played);
 }
@@ -117,7 +117,7 @@ RC_GTEST_PROP(SimProperties, TheSameSeedGivesTheSameResult, ()) {
 /// The bound is worked out here, from the bytes that no algorithm can avoid moving.
 RC_GTEST_PROP(SimProperties, TimeNeverBeatsTheLinkBound, ()) {
   const RandomJob job;
-  const Result result = job.run(pick_any<Method>());
+  const RunResult result = job.run(pick_any<Method>());
   for (const LinkUse& use : result.links) RC_ASSERT(use.peak_utilisation <= 1.0);
 
   const bool needs_all =

@@ -55,7 +55,8 @@ std::string split_lines(std::string_view comm, std::string_view parent, std::str
 std::vector<std::uint64_t> sizes_in(const Workload& workload) {
   std::vector<std::uint64_t> sizes;
   sizes.reserve(workload.operations.size());
-  for (const Operation& operation : workload.operations) sizes.push_back(operation.bytes.count);
+  for (const WorkloadOperation& operation : workload.operations)
+    sizes.push_back(operation.bytes.count);
   return sizes;
 }
 

@@ -19,25 +19,25 @@ using testing::ThrowsMessage;
 
 Topology mesh_job(int nodes, int gpus) { return {test::mesh_machine(gpus), nodes, gpus}; }
 
-Options with_fault(std::string_view fault, Method method = Method::folded) {
+RunOptions with_fault(std::string_view fault, Method method = Method::folded) {
   return {.method = method, .faults = {parse_fault(fault)}};
 }
 
-Result ring_allreduce(const Topology& topology, Bytes size, const Options& options = {},
-                      int channels = 0) {
+RunResult ring_allreduce(const Topology& topology, Bytes size, const RunOptions& options = {},
+                         int channels = 0) {
   return simulate(topology, Collective::allreduce, size, DataType::float32, {.channels = channels},
                   options);
 }
 
-double bus_gb_per_s(const Topology& topology, Bytes size, const Options& options = {}) {
+double bus_gb_per_s(const Topology& topology, Bytes size, const RunOptions& options = {}) {
   return (size / ring_allreduce(topology, size, options).time).gb_per_s() *
          bus_factor(Collective::allreduce, topology.ranks());
 }
 
 TEST(Simulator, OneStepTakesLaunchWorkAndLatency) {
   // 5 to launch; 0.5 + 10,000 B at 25 GB/s to send; 1 on the link; as long again to receive.
-  const Result result = simulate(mesh_job(1, 2), Collective::broadcast, Bytes{10'000},
-                                 DataType::int8, {.channels = 1});
+  const RunResult result = simulate(mesh_job(1, 2), Collective::broadcast, Bytes{10'000},
+                                    DataType::int8, {.channels = 1});
   EXPECT_NEAR(result.time.count(), 5 + 0.9 + 1 + 0.9, 0.25);
 }
 
@@ -54,8 +54,8 @@ TEST(Simulator, ARingGetsTheBandwidthOfTheLinksThatItCanUse) {
 TEST(Simulator, AFullFifoHoldsItsSenderBack) {
   Machine machine = test::mesh_machine(1);
   machine.performance.protocols[Protocol::simple].network.latency = Time{500};
-  const Result result = simulate(Topology(machine, 2, 1), Collective::broadcast, 1_GiB,
-                                 DataType::int8, {.channels = 1});
+  const RunResult result = simulate(Topology(machine, 2, 1), Collective::broadcast, 1_GiB,
+                                    DataType::int8, {.channels = 1});
   // One FIFO of 1 MiB for each round trip.
   EXPECT_NEAR(result.time.count(), 1024 * 1000, 1024 * 20);
 }
@@ -78,11 +78,11 @@ TEST(Simulator, RunsEveryCollectiveAlgorithmAndProtocol) {
 }
 
 TEST(Simulator, PlaysNoMoreForALargerMessageOrMoreNodes) {
-  const Result small = ring_allreduce(mesh_job(8, 4), 64_GiB);
-  const Result large = ring_allreduce(mesh_job(8, 4), 4096_GiB);
+  const RunResult small = ring_allreduce(mesh_job(8, 4), 64_GiB);
+  const RunResult large = ring_allreduce(mesh_job(8, 4), 4096_GiB);
   EXPECT_LE(large.steps_played, small.steps_played);
   EXPECT_NEAR(large.time / small.time, 64, 0.5);
-  const Result wide = ring_allreduce(mesh_job(64, 4), 4096_GiB);
+  const RunResult wide = ring_allreduce(mesh_job(64, 4), 4096_GiB);
   EXPECT_EQ(wide.thread_blocks, 8 * large.thread_blocks);
   EXPECT_EQ(wide.thread_blocks_played, large.thread_blocks_played);
 }
@@ -90,7 +90,7 @@ TEST(Simulator, PlaysNoMoreForALargerMessageOrMoreNodes) {
 TEST(Simulator, SkippingALongLapAgreesWithPlayingIt) {
   const Topology topology = mesh_job(64, 2);
   for (const char* fault : {"late-rank:0:0", "slow-nic:5:1:0.25", "late-rank:7:900"}) {
-    const Result exact = ring_allreduce(topology, 32_MiB, with_fault(fault, Method::exact), 1);
+    const RunResult exact = ring_allreduce(topology, 32_MiB, with_fault(fault, Method::exact), 1);
     for (const Method method : {Method::folded, Method::priced}) {
       EXPECT_NEAR(ring_allreduce(topology, 32_MiB, with_fault(fault, method), 1).time / exact.time,
                   1, 0.02)
@@ -125,7 +125,7 @@ TEST(Simulator, PhasesThatArePricedApartStillShareASlowLink) {
 }
 
 TEST(Simulator, CountsTheBytesOnEachKindOfLink) {
-  const Result result = ring_allreduce(mesh_job(2, 2), 64_MiB);
+  const RunResult result = ring_allreduce(mesh_job(2, 2), 64_MiB);
   const auto bytes_on = [&](ResourceKind kind) {
     return std::ranges::find(result.links, kind, &LinkUse::kind)->bytes;
   };
@@ -155,7 +155,7 @@ TEST(Faults, ASlowLinkOrNicSetsThePaceAndIsNamed) {
   EXPECT_NEAR(bus_gb_per_s(mesh_job(1, 2), 1_GiB, with_fault("slow-link:0:1:0:0.5")), 25, 0.5);
   EXPECT_NEAR(bus_gb_per_s(mesh_job(4, 1), 1_GiB, with_fault("slow-nic:2:0:0.1")), 5, 0.1);
   EXPECT_NEAR(bus_gb_per_s(mesh_job(4, 1), 1_GiB, with_fault("slow-node:3:0.2")), 10, 0.2);
-  const Result result = ring_allreduce(mesh_job(4, 2), 1_GiB, with_fault("slow-nic:2:1:0.1"));
+  const RunResult result = ring_allreduce(mesh_job(4, 2), 1_GiB, with_fault("slow-nic:2:1:0.1"));
   EXPECT_THAT(result.links.front().busiest, HasSubstr("node 2 NIC 1"));
   EXPECT_GT(result.links.front().peak_utilisation, 0.95);
 }
@@ -218,7 +218,7 @@ TEST(Shortening, ARingWhoseOddRanksSplitARepeatTakesAsLongAsAnyOther) {
       test::PlannedJob job = usual;
       for (int rank = 1; rank < 256; rank += 2) test::split_repeats(job.plans[rank], 50, reorder);
       job.prove();
-      const Result result = run(job, method);
+      const RunResult result = run(job, method);
       EXPECT_NEAR(result.time / expected, 1, 0.01);
       if (method == Method::priced) continue;
       // The halves are cut as one where they can be told to be alike. Otherwise all 511 are played.

@@ -74,7 +74,7 @@ TEST(WorkloadFile, AnErrorNamesTheLineAndTheCause) {
 
 TEST(WorkloadFile, AGroupDividesTheRanks) {
   const auto pair = [](int a, int b) { return std::vector{Rank{a}, Rank{b}}; };
-  const Group group{.name = "g", .size = 2, .stride = 2};
+  const CommunicatorGroup group{.name = "g", .size = 2, .stride = 2};
   EXPECT_THAT(group.communicators(8), ElementsAre(pair(0, 2), pair(1, 3), pair(4, 6), pair(5, 7)));
   EXPECT_THAT([&] { group.communicators(6); }, ThrowsMessage<BadInput>(HasSubstr("multiple of 4")));
 }
@@ -103,9 +103,9 @@ alltoall 16384 dtype=float group=comm1 stream=stream1
 /// On four nodes with one GPU and one NIC each, and every call by ring.
 class Replaying : public testing::Test {
  protected:
-  Replay run(const std::string& statements, const Options& options = {}) {
+  Replay run(const std::string& statements, const RunOptions& options = {}) {
     workload_ = workload_of(statements);
-    const Planner by_ring = [](const Topology& where, const Operation& what) {
+    const Planner by_ring = [](const Topology& where, const WorkloadOperation& what) {
       return Planned{
           {}, [&](Rank rank) {
             return plan(

@@ -19,7 +19,7 @@ OpenHandles& open_handles() { return process_state<OpenHandles>(); }
 /// Programs often end without destroying their communicators.
 void linger_at_exit() {
   std::unique_lock lock(open_handles().mutex);
-  const auto handles = open_handles().handles;
+  const std::map handles(open_handles().handles.begin(), open_handles().handles.end());
   lock.unlock();
   for (const auto& entry : handles) {
     const Handle& handle = *entry.second;

@@ -69,7 +69,7 @@ void Watchdog::on_verdict(const Verdict& verdict) {
   wake();
 }
 
-void Watchdog::fail_setup(std::string diagnosis) {
+void Watchdog::fail_setup(const std::string& diagnosis) {
   report(diagnosis);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return outcome_.has_value(); });
@@ -77,7 +77,7 @@ void Watchdog::fail_setup(std::string diagnosis) {
   lock.unlock();
   if (thread_has_ended) inquiry_.spread_verdict({kAnswerTime});
   const Verdict verdict = *inquiry_.verdict();
-  throw PeerFailure("{}", verdict.misuse ? std::move(diagnosis) : verdict.text);
+  throw PeerFailure("{}", verdict.misuse ? diagnosis : verdict.text);
 }
 
 milliseconds Watchdog::next_pause() {

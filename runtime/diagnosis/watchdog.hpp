@@ -27,7 +27,7 @@ class Watchdog {
     throw_verdict();
   }
   /// Likewise for a split or a registration that a peer has failed. It also works after `abort`.
-  [[noreturn]] void fail_setup(std::string diagnosis);
+  [[noreturn]] void fail_setup(const std::string& diagnosis);
   /// Ends this rank's kernels, and tells no one until it leaves.
   void abort(std::string_view reason);
 

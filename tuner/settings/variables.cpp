@@ -30,7 +30,11 @@ void assign(Field& field, Value value) {
 /// A value that spells "not set" leaves the default.
 template <typename Field, typename Value>
 void assign(Field& field, std::optional<Value> value) {
-  if (value) field = *value;
+  if constexpr (std::is_assignable_v<Field&, std::optional<Value>>) {
+    if (value) field = value;
+  } else if (value) {
+    field = *value;
+  }
 }
 
 template <typename Field, typename Reader>

@@ -11,6 +11,7 @@
 #include "backend/net/plain_data.hpp"
 #include "backend/net/tcp_listener.hpp"
 #include "backend/net/transport.hpp"
+#include "base/forks.hpp"
 
 namespace lockstep::net {
 namespace {
@@ -83,6 +84,7 @@ class TcpConnection final : public Connection {
     const asio::ip::tcp::endpoint listener(asio::ip::make_address(target.host.data()),
                                            static_cast<std::uint16_t>(target.port));
     socket_.async_connect(listener, Resume{this, &TcpConnection::greet, alive_});
+    keep_from_children(socket_.native_handle());
   }
 
   Ticket write(Local from, Remote to) override {

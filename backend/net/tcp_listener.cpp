@@ -3,6 +3,8 @@
 #include <asio/post.hpp>
 #include <asio/read.hpp>
 
+#include "base/forks.hpp"
+
 namespace lockstep::net {
 namespace {
 
@@ -25,12 +27,14 @@ TcpListener::TcpListener(asio::io_context& io, const std::string& address, Secre
       handlers_(std::move(handlers)),
       acceptor_(io, {asio::ip::make_address(address), 0}),
       retry_(io) {
+  keep_from_children(acceptor_.native_handle());
   accept();
 }
 
 void TcpListener::accept() {
   acceptor_.async_accept([this](asio::error_code error, asio::ip::tcp::socket socket) {
     if (error) return recover(error);
+    keep_from_children(socket.native_handle());
     failing_since_.reset();
     if (callers_.size() == kMostCallers) drop(callers_.front());
     hear(callers_.emplace_back(std::make_shared<Caller>(

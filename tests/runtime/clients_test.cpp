@@ -1,5 +1,6 @@
 // What PyTorch, vLLM, SGLang, rccl-tests and their job scripts do, and RCCL takes.
 #include <arpa/inet.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -244,13 +245,26 @@ TEST(Clients, ACallMayHaveAConfig) {
   });
 }
 
+int open_sockets() {
+  int sockets = 0;
+  for (int descriptor = STDERR_FILENO + 1; descriptor < 1024; ++descriptor) {
+    struct stat facts{};
+    if (fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode)) ++sockets;
+  }
+  return sockets;
+}
+
 TEST(Forks, AChildCannotUseOrEndItsParentsCommunicator) {
   in_processes({.ranks_per_host = 1}, [](Process& self) {
+    const int sockets_before = open_sockets();
     ncclComm_t comm = self.join();
     expect_right(comm);
+    self.barrier();
+    EXPECT_GT(open_sockets(), sockets_before);
     const pid_t child = fork();
     if (child == 0) {
       alarm(60);
+      if (open_sockets() > sockets_before) _exit(2);
       int count = 0;
       const bool refused = ncclCommCount(comm, &count) == ncclInvalidUsage;
       _exit(refused && ncclCommDestroy(comm) == ncclSuccess && ncclCommAbort(comm) == ncclSuccess

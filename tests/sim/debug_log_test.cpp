@@ -114,9 +114,9 @@ TEST(DebugLog, MixedLinesAreSortedOutOrCounted) {
   EXPECT_THAT(sizes_in(read(log_prefix(0) + log_prefix(3) + theirs + ours)), ElementsAre(5, 64));
   EXPECT_THAT(sizes_in(read(log_prefix(3) + theirs.substr(0, 30) + log_prefix(0) + ours)),
               ElementsAre(5, 64));
-  for (const std::string& lost :
-       {log_prefix(0) + log_prefix(3) + ours + theirs,
-        log_prefix(0) + ours.substr(0, 55) + log_prefix(3) + theirs, ours}) {
+  const std::array lost_calls{log_prefix(0) + log_prefix(3) + ours + theirs,
+                              log_prefix(0) + ours.substr(0, 55) + log_prefix(3) + theirs, ours};
+  for (const std::string& lost : lost_calls) {
     EXPECT_THAT(sizes_in(read(lost)), ElementsAre(64)) << lost;
     EXPECT_THAT(read(lost).notes, Contains(HasSubstr("skipped 1 line "))) << lost;
   }

@@ -79,7 +79,7 @@ TEST(Clients, ARefusalOrAFailurePrintsItsReasonOnce) {
   in_processes({}, [](Process& self) {
     ncclComm_t comm = self.join();
     const std::string refusal = standard_error_of(
-        [&] { EXPECT_EQ(ncclSend(&comm, 1, ncclChar, 7, comm, nullptr), ncclInvalidArgument); });
+        [&] { EXPECT_EQ(ncclSend("x", 1, ncclChar, 7, comm, nullptr), ncclInvalidArgument); });
     EXPECT_THAT(refusal, testing::MatchesRegex("[^\n]* ERROR ncclSend: peer 7 [^\n]*\n"));
     const std::string failure = standard_error_of([&] {
       self.barrier();

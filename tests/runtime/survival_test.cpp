@@ -19,7 +19,8 @@ std::atomic<int> fatal_signal = 0;
 extern "C" ssize_t real_send(int, const void*, std::size_t, int) asm("__real_send");
 extern "C" ssize_t counted_send(int, const void*, std::size_t, int) asm("__wrap_send");
 ssize_t counted_send(int socket, const void* data, std::size_t size, int flags) {
-  if (messages_until_signal >= 0 && messages_until_signal-- == 0) std::ignore = raise(fatal_signal);
+  if (messages_until_signal >= 0 && messages_until_signal.fetch_sub(1) == 0)
+    std::ignore = raise(fatal_signal);
   return real_send(socket, data, size, flags);
 }
 

@@ -78,15 +78,30 @@ inline constexpr Bytes kHeadersBytes{sizeof(SlotHeader) * kFifoSlots};
 /// after its creation is written by kernels alone. What it points to is uncached or pinned memory
 /// that starts as zeros: slots and headers are best placed with the receiver, and the head with
 /// the sender, so that each side polls its own memory.
-struct Endpoint {
+struct alignas(64) Endpoint {
   std::byte* slots = nullptr;     ///< on a 256-byte boundary; slot s starts at s * slot_bytes
   SlotHeader* headers = nullptr;  ///< kFifoSlots of them
   std::uint64_t* head = nullptr;  ///< steps consumed: the receiver writes it, the sender reads it
   std::uint32_t slot_bytes = 0;
   bool proxied = false;  ///< the other end is a proxy, so the header orders every protocol
 
-  std::uint64_t step = 0;        ///< steps that this end has begun
-  std::uint64_t known_head = 0;  ///< a sender's last reading of `head`
+  /// A launch reads these when it starts, and writes them when it has done with the end.
+  std::uint64_t step = 0;        ///< the steps taken
+  std::uint64_t known_head = 0;  ///< one of a sender's recent readings of `head`
 };
+
+/// The most ranks that a short kernel serves, all in one node.
+inline constexpr int kShortRanks = 8;
+
+/// Such a job keeps its Endpoints in a table, so that a short kernel finds them without following a
+/// pointer. A row is for one channel and protocol: the ends that receive from each rank, and then
+/// those that send to each.
+inline constexpr int kEndpointRow = 2 * kShortRanks;
+inline constexpr int kEndpointTableSize = 3 * 2 * kMaxChannels * kEndpointRow;
+
+constexpr int place_in_table(Protocol protocol, int channel, bool sends, Rank peer) {
+  const int row = static_cast<int>(protocol) * 2 * kMaxChannels + channel;
+  return row * kEndpointRow + (sends ? kShortRanks : 0) + index(peer);
+}
 
 }  // namespace lockstep::kernels

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/endpoint.hpp"
+#include "kernels/short_shape.hpp"
 #include "kernels/status.hpp"
 #include "model/plan/cursor.hpp"
 
@@ -26,11 +27,16 @@ struct Binding {
   const std::int64_t* input_shifts = nullptr;
   const std::int64_t* output_shifts = nullptr;
   Signature signature;
+  /// If not null, it is laid out like the output, and folded into each result that goes there.
+  const std::byte* bias = nullptr;
   /// A pre-multiplied sum's factor: one element in the low bytes, or the address of one.
   std::uint64_t scalar = 0;
   bool scalar_is_address = false;
   /// The buffers that the proxy reaches by itself; see payload_place.
   std::uint8_t nic_registered = 0;
+  /// DevicePlan sets it: a step with more sources than this needs the general form. See
+  /// buffers.hpp.
+  std::uint8_t plain_sources = 0;
 };
 
 /// A communicator's counters, in device memory that starts as zeros.
@@ -86,18 +92,63 @@ struct Signals {
   Await await[kMaxPorts];
 };
 
+/// A plan as the interpreter reads it: an image for each thread block, all of one layout, so that a
+/// thread block fetches its own at once. kernels/plan_image.hpp makes them.
+struct PlanImages {
+  const std::byte* first = nullptr;
+  const Rank* order_table = nullptr;
+  std::uint32_t stride = 0;
+  /// An image starts with its ThreadBlock and its Loops. These are the offsets of what follows.
+  std::uint32_t instructions = 0;
+  std::uint32_t ports = 0;
+  std::uint32_t port_count = 0;
+};
+
+/// The kernels, as X(name). Their symbols are lockstep_NAME.
+///   run, run_group  the interpreter, for up to kFewBindings calls and for more
+///   signals         the end of a round of one-sided calls
+///   short_*         a plan that has been lowered (short_shape.hpp). The `general` ones take any
+///                   count, alignment and operator, and a bias. The others have no code for those.
+// clang-format off
+#define LOCKSTEP_KERNELS(X)                 \
+  X(run) X(run_group) X(signals)            \
+  X(short_ll) X(short_ll_general)           \
+  X(short_ll128) X(short_ll128_general)     \
+  X(short_simple) X(short_simple_general)   \
+  X(short_windows) X(short_windows_general)
+// clang-format on
+
+#define LOCKSTEP_ENUMERATOR(name) name,
+enum class Kernel : std::uint8_t { LOCKSTEP_KERNELS(LOCKSTEP_ENUMERATOR) };
+#undef LOCKSTEP_ENUMERATOR
+
+#define LOCKSTEP_SYMBOL(name) "lockstep_" #name,
+inline constexpr const char* kKernelSymbols[]{LOCKSTEP_KERNELS(LOCKSTEP_SYMBOL)};
+#undef LOCKSTEP_SYMBOL
+
+constexpr bool is_short(Kernel kernel) { return kernel >= Kernel::short_ll; }
+constexpr bool is_general(Kernel kernel) {
+  return is_short(kernel) && static_cast<int>(kernel) % 2 == 0;
+}
+/// Of a short kernel.
+constexpr Kernel general_form(Kernel kernel) {
+  return is_general(kernel) ? kernel : static_cast<Kernel>(static_cast<int>(kernel) + 1);
+}
+
+inline constexpr int kFewBindings = 2;
+
 struct Launch {
   Context context;
-  Program program{};
-  Endpoint* const* endpoints = nullptr;  ///< one for each of Plan::ports; null for a buffer
-  std::uint64_t plan = 0;                ///< the runtime's name for the plan, which gets posted
-  std::uint64_t ticket = 0;              ///< its name for this launch, likewise; replays repeat it
-  std::int32_t thread_blocks = 0;        ///< at least 1
-  std::int32_t threads = 1;              ///< of each thread block on a GPU: Capabilities::threads
-  std::int32_t calls = 0;  ///< with none, one thread block does `signals`, and posts nothing
-  /// If the plan's records and `endpoints` lie together from `program.thread_blocks` on, on a
-  /// pack's boundary: the packs that they take. Otherwise 0. Such a plan is fetched in one go.
-  std::uint32_t plan_packs = 0;
+  std::uint64_t plan = 0;          ///< the runtime's name for the plan, which gets posted
+  std::uint64_t ticket = 0;        ///< its name for this launch, likewise; replays repeat it
+  std::int32_t thread_blocks = 0;  ///< at least 1
+  std::int32_t threads = 1;        ///< of each thread block on a GPU
+  std::int32_t calls = 0;
+  Kernel kernel = Kernel::run;
+  PlanImages images;
+  /// A short kernel's first thread block takes the first shape, and all others the
+  /// second. They differ only for a send beside a receive.
+  ShortShape shapes[kFewBindings]{};
   union {
     Binding bindings[kMaxBindings]{};
     Signals signals;
@@ -105,6 +156,12 @@ struct Launch {
 };
 
 static_assert(sizeof(Launch) <= 4096, "HIP and CUDA pass at most 4 KiB of arguments");
+
+/// How much of a Launch a kernel takes. The rest is not sent to the GPU.
+constexpr std::size_t argument_bytes(Kernel kernel) {
+  const bool takes_all = kernel == Kernel::run_group || kernel == Kernel::signals;
+  return sizeof(Launch) - (takes_all ? 0 : (kMaxBindings - kFewBindings) * sizeof(Binding));
+}
 
 constexpr bool may_bypass_fifo(const Loop& loop, Collective collective,
                                std::uint8_t nic_registered) {
@@ -117,26 +174,36 @@ constexpr bool may_bypass_fifo(const Loop& loop, Collective collective,
 /// moves only the header, and does not end before the head has passed the step. What a rank
 /// receives bypasses the slot only in an offloaded loop, since the sender must know where to put
 /// it.
+constexpr PortKind payload_place(const Loop& loop, const Instruction& instruction, bool is_source,
+                                 std::uint8_t own_buffers, Collective collective,
+                                 std::uint8_t nic_registered) {
+  if (!may_bypass_fifo(loop, collective, nic_registered) || instruction.sources != 1 ||
+      (is_source && !loop.offloaded)) {
+    return PortKind::fifo;
+  }
+  const int reached = own_buffers & (nic_registered | (loop.offloaded ? kOutputOnNic : 0));
+  if ((reached & kInputOnNic) != 0) return PortKind::input;
+  return reached != 0 ? PortKind::output : PortKind::fifo;
+}
+
+/// Which of this rank's buffers are among a move's ports, in the bits of Binding::nic_registered.
+constexpr std::uint8_t own_buffers_of(const Instruction& instruction, const Port* ports, int move,
+                                      Rank self) {
+  std::uint8_t buffers = 0;
+  for (int i = 0; i < instruction.ports_per_move(); ++i) {
+    const Port& port = ports[move * instruction.ports_per_move() + i];
+    if (port.peer != self || port.kind == PortKind::fifo) continue;
+    buffers |= port.kind == PortKind::input ? kInputOnNic : kOutputOnNic;
+  }
+  return buffers;
+}
+
 constexpr PortKind payload_place(const Cursor& at, int port, Rank self, Collective collective,
                                  std::uint8_t nic_registered) {
   const Instruction& instruction = at.instruction();
-  if (!may_bypass_fifo(at.loop(), collective, nic_registered) || instruction.sources != 1)
-    return PortKind::fifo;
-  if (at.loop().offloaded) {
-    nic_registered |= kOutputOnNic;
-  } else if (instruction.is_source(port)) {
-    return PortKind::fifo;
-  }
-  const int first = instruction.move_of(port) * instruction.ports_per_move();
-  for (int other = first; other < first + instruction.ports_per_move(); ++other) {
-    const Port& buffer = at.port(other);
-    if (buffer.peer != self) continue;
-    if (buffer.kind == PortKind::input && (nic_registered & kInputOnNic) != 0)
-      return PortKind::input;
-    if (buffer.kind == PortKind::output && (nic_registered & kOutputOnNic) != 0)
-      return PortKind::output;
-  }
-  return PortKind::fifo;
+  return payload_place(at.loop(), instruction, instruction.is_source(port),
+                       own_buffers_of(instruction, &at.port(0), instruction.move_of(port), self),
+                       collective, nic_registered);
 }
 
 }  // namespace lockstep::kernels

@@ -47,4 +47,28 @@ LOCKSTEP_INLINE To bits_as(const From& from) {
   return to;
 }
 
+/// A copy of a record, read in whole words: AMD's scalar unit cannot load single bytes.
+template <typename Record>
+LOCKSTEP_INLINE Record read_whole(const Record& record) {
+#ifdef __HIP__
+  Array<std::uint32_t, sizeof(Record) / 4> words;
+  LOCKSTEP_UNROLL
+  for (int i = 0; i < words.size(); ++i)
+    words[i] = reinterpret_cast<const std::uint32_t*>(&record)[i];
+  return bits_as<Record>(words);
+#else
+  return record;
+#endif
+}
+
+/// What a wave may access of a buffer or a slot. Accesses past its end read zeros and write
+/// nothing, so the edges of a message, and ports that are absent, need no branches.
+struct Span {
+  std::byte* start;
+  std::uint32_t bytes;  ///< whole packs
+};
+
+/// An offset that is past every span's end, and stays so when another offset is added.
+inline constexpr std::uint32_t kNoPack = 1U << 31U;
+
 }  // namespace lockstep::kernels

@@ -1,5 +1,8 @@
 // Arithmetic on packs. Type and operator are run-time values, the same for a whole step, so one
 // kernel serves them all: the sums that training uses are inline, and the rest are one call away.
+//
+// Devices differ in which NaN an operation gives. So that results have the same bits everywhere, a
+// NaN result has all its bits set but the sign, as on NVIDIA.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +24,14 @@ struct Native {
   static constexpr bool kIsInteger = static_cast<T>(0.5) == 0;
 
   LOCKSTEP_INLINE T load(T stored) const { return stored; }
-  LOCKSTEP_INLINE T store(T value) const { return value; }
+  LOCKSTEP_INLINE T store(T value) const {
+    if constexpr (kIsInteger) {
+      return value;
+    } else {
+      using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+      return value != value ? bits_as<T>(~Bits{0} >> 1U) : value;
+    }
+  }
   LOCKSTEP_INLINE static T add(T a, T b) { return static_cast<T>(Wrapping(a) + Wrapping(b)); }
   LOCKSTEP_INLINE static T multiply(T a, T b) { return static_cast<T>(Wrapping(a) * Wrapping(b)); }
 };
@@ -96,33 +106,57 @@ LOCKSTEP_INLINE Pack zip_frugally(const Element& element, Pack a, Pack b, Functi
   }
 }
 
-template <typename Element>
-LOCKSTEP_INLINE Pack add(const Element& element, Pack a, Pack b) {
-  return zip(element, a, b, [](auto x, auto y) { return Element::add(x, y); });
-}
-
-/// Sums of 16-bit floats, two to an instruction where the GPU can. Each is rounded once, which
-/// gives the same bits as rounding a float's sum.
-template <typename Codec>
-LOCKSTEP_INLINE Pack add_pairs(Pack a, Pack b) {
-  [[maybe_unused]] constexpr bool kIsHalf = std::is_same_v<Codec, Half>;
-#ifdef __HIP__
-  using Vector = std::conditional_t<kIsHalf, _Float16, __bf16> __attribute__((ext_vector_type(8)));
-  return bits_as<Pack>(bits_as<Vector>(a) + bits_as<Vector>(b));
-#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-  LOCKSTEP_UNROLL
-  for (int i = 0; i < Pack::size(); ++i) {
-    if constexpr (kIsHalf) {
-      asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));
-    } else {
-      asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));
+/// The inline sums. A chain of `add` may leave any NaN, and `finish` makes it the usual one.
+struct FloatSum {
+  LOCKSTEP_INLINE static Pack add(Pack a, Pack b) {
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Pack::size(); ++i) {
+      a[i] = bits_as<std::uint32_t>(bits_as<float>(a[i]) + bits_as<float>(b[i]));
     }
+    return a;
   }
-  return a;
+  LOCKSTEP_INLINE static Pack finish(Pack a) {
+    return zip(Native<float>{}, a, a, [](float x, float) { return x; });
+  }
+};
+
+/// Two to an instruction where the GPU can. Each sum is rounded once, which gives the same bits as
+/// rounding a float's sum.
+template <typename Codec>
+struct PairSum {
+  LOCKSTEP_INLINE static Pack add(Pack a, Pack b) {
+    [[maybe_unused]] constexpr bool kIsHalf = std::is_same_v<Codec, Half>;
+#ifdef __HIP__
+    using Vector =
+        std::conditional_t<kIsHalf, _Float16, __bf16> __attribute__((ext_vector_type(8)));
+    return bits_as<Pack>(bits_as<Vector>(a) + bits_as<Vector>(b));
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Pack::size(); ++i) {
+      if constexpr (kIsHalf) {
+        asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));
+      } else {
+        asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));
+      }
+    }
+    return a;
 #else
-  return add(Widened<std::uint16_t, Codec>{}, a, b);
+    return zip(Widened<std::uint16_t, Codec>{}, a, b, [](float x, float y) { return x + y; });
 #endif
-}
+  }
+
+  /// A magnitude above infinity's carries into the sign's place, in both halves of a word at once.
+  LOCKSTEP_INLINE static Pack finish(Pack a) {
+    constexpr std::uint32_t kSigns = 0x8000'8000;
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Pack::size(); ++i) {
+      const std::uint32_t nans =
+          ((a[i] & ~kSigns) + (0x7fff - Codec::kInfinity) * 0x1'0001) & kSigns;
+      a[i] = (a[i] | (nans - (nans >> 15U))) & ~nans;
+    }
+    return a;
+  }
+};
 
 /// A minimum or maximum passes over a NaN.
 LOCKSTEP_OUT_OF_LINE Pack combine(Pack a, Pack b, DataType type, Operator op, bool fp8_fnuz) {
@@ -160,57 +194,104 @@ LOCKSTEP_OUT_OF_LINE Pack rescale(Pack a, std::uint64_t operand, DataType type, 
 
 constexpr bool is_integer(DataType type) { return type <= DataType::uint64; }
 
-/// The arithmetic of one step. `finishes` is its instruction's.
+constexpr bool has_inline_sum(DataType type) {
+  return type == DataType::float32 || type == DataType::float16 || type == DataType::bfloat16;
+}
+
+/// Calls `use(sum)` with the inline sum of a type that has one.
+template <typename Use>
+LOCKSTEP_INLINE void with_inline_sum(DataType type, Use use) {
+  if (type == DataType::float32) {
+    use(FloatSum{});
+  } else if (type == DataType::bfloat16) {
+    use(PairSum<Bfloat16>{});
+  } else {
+    use(PairSum<Half>{});
+  }
+}
+
+/// Any other fold, in the form of the inline sums.
+struct AnyFold {
+  DataType type;
+  Operator op;
+  bool fp8_fnuz;
+
+  LOCKSTEP_INLINE Pack add(Pack a, Pack b) const { return combine(a, b, type, op, fp8_fnuz); }
+  LOCKSTEP_INLINE static Pack finish(Pack a) { return a; }
+};
+
+/// The arithmetic of one call.
 class Reducer {
  public:
-  LOCKSTEP_INLINE Reducer(const Binding& call, const Context& context, bool finishes)
-      : operand_(call.signature.op == Operator::avg ? context.ranks : call.scalar),
-        type_(call.signature.type),
-        op_(reduces(call.signature.collective) ? call.signature.op : Operator::sum),
-        fp8_fnuz_(context.fp8_fnuz),
-        rescales_inputs_(op_ == Operator::premulsum ||
-                         (op_ == Operator::avg && !is_integer(type_))),
-        rescales_results_(finishes && op_ == Operator::avg && is_integer(type_)),
-        summed_(op_ == Operator::sum || op_ >= Operator::avg ? type_ : DataType::int8) {
-    if (op_ != Operator::premulsum || !call.scalar_is_address) return;
-    const auto* bytes = reinterpret_cast<const std::uint8_t*>(call.scalar);
-    operand_ = 0;
-    LOCKSTEP_NO_UNROLL
-    for (std::uint64_t i = 0; i < size_of(type_).count; ++i) {
-      operand_ |= std::uint64_t{bytes[i]} << 8 * i;
-    }
+  template <typename Block>
+  LOCKSTEP_INLINE Reducer(Block& block, int binding) {
+    const Binding call = read_whole(block.launch().bindings[binding]);
+    const Context context = read_whole(block.launch().context);
+    const Signature& signature = call.signature;
+    fold_ = {signature.type, reduces(signature.collective) ? signature.op : Operator::sum,
+             context.fp8_fnuz};
+    has_bias_ = call.bias != nullptr;
+    operand_ = fold_.op == Operator::avg ? context.ranks : call.scalar;
+    if (fold_.op != Operator::premulsum || !call.scalar_is_address) return;
+    const Pack factor = Block::load_ragged(reinterpret_cast<const std::byte*>(call.scalar),
+                                           static_cast<std::uint32_t>(size_of(fold_.type).count));
+    operand_ = std::uint64_t{block.uniform(factor[1])} << 32U | block.uniform(factor[0]);
   }
 
-  /// Whether `rescaled` applies to what is read from an input, or to the result.
-  constexpr bool rescales_inputs() const { return rescales_inputs_; }
-  constexpr bool rescales_results() const { return rescales_results_; }
+  /// A copy for one use in a loop: see Block::pinned.
+  template <typename Block>
+  LOCKSTEP_INLINE Reducer pinned() const {
+    Reducer copy = *this;
+    copy.fold_.type = Block::pinned(fold_.type);
+    copy.fold_.op = Block::pinned(fold_.op);
+    return copy;
+  }
+
+  constexpr bool has_bias() const { return has_bias_; }
+  constexpr DataType type() const { return fold_.type; }
+  constexpr bool folds_inline() const {
+    return has_inline_sum(fold_.type) && (fold_.op == Operator::sum || fold_.op >= Operator::avg);
+  }
+
+  /// Whether `rescaled` applies to what is read from an input, or to a finished result.
+  constexpr bool rescales_inputs() const {
+    return fold_.op == Operator::premulsum ||
+           (fold_.op == Operator::avg && !is_integer(fold_.type));
+  }
+  constexpr bool rescales_results() const {
+    return fold_.op == Operator::avg && is_integer(fold_.type);
+  }
 
   LOCKSTEP_INLINE Pack rescaled(Pack pack) const {
-    return rescale(pack, operand_, type_, op_, fp8_fnuz_);
+    return rescale(pack, operand_, fold_.type, fold_.op, fold_.fp8_fnuz);
   }
 
-  /// Calls `loop(fold)`, where fold(a, b) combines two packs. The choice is made outside the loop.
+  /// Calls `loop(fold)`, where fold.add(a, b) combines two packs and fold.finish(a) ends a chain of
+  /// those. The choice is made outside the loop.
   template <typename Loop>
   LOCKSTEP_INLINE void with_fold(Loop loop) const {
-    if (summed_ == DataType::float32) {
-      loop([](Pack a, Pack b) { return add(Native<float>{}, a, b); });
-    } else if (summed_ == DataType::bfloat16) {
-      loop([](Pack a, Pack b) { return add_pairs<Bfloat16>(a, b); });
-    } else if (summed_ == DataType::float16) {
-      loop([](Pack a, Pack b) { return add_pairs<Half>(a, b); });
+    if (folds_inline()) {
+      with_inline_sum(fold_.type, loop);
     } else {
-      loop([this](Pack a, Pack b) { return combine(a, b, type_, op_, fp8_fnuz_); });
+      loop(fold_);
     }
   }
+
+  /// As in RCCL, the call's operator joins a result and its bias.
+  LOCKSTEP_INLINE Pack biased(Pack result, Pack bias) const { return fold_.add(result, bias); }
 
  private:
   std::uint64_t operand_;
-  DataType type_;
-  Operator op_;
-  bool fp8_fnuz_;
-  bool rescales_inputs_;
-  bool rescales_results_;
-  DataType summed_;  ///< the type if a fold is a sum, and otherwise one with no inline sum
+  AnyFold fold_;
+  bool has_bias_;
 };
+
+struct NoReducer {
+  template <typename Block>
+  constexpr NoReducer(Block& /*block*/, int /*binding*/) {}
+};
+
+template <bool kGeneral>
+using ReducerIf = std::conditional_t<kGeneral, Reducer, NoReducer>;
 
 }  // namespace lockstep::kernels

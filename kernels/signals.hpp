@@ -31,7 +31,7 @@ class Signaller {
     LOCKSTEP_NO_UNROLL
     for (int i = block_.thread(); i < signals().waits; i += block_.threads())
       fine = fine && wait(i);
-    if (block_.barrier(!fine) && block_.thread() == 0) *signals().abandoned = 1;
+    if (block_.barrier(block_.any(!fine)) && block_.thread() == 0) *signals().abandoned = 1;
     block_.acquire();
   }
 

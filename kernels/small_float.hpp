@@ -73,12 +73,17 @@ struct SmallFloat {
 };
 
 struct Half {
+  static constexpr std::uint32_t kInfinity = 0x7c00;
+
 #ifdef __HIP__
   LOCKSTEP_INLINE float decode(std::uint32_t code) const {
     return bits_as<_Float16>(static_cast<std::uint16_t>(code));
   }
   LOCKSTEP_INLINE std::uint32_t encode(float value) const {
-    return bits_as<std::uint16_t>(static_cast<_Float16>(value));
+    // Otherwise a product and its rounding become one multiply-add, whose +0 swallows a -0.
+    asm("" : "+v"(value));
+    return value != value ? SmallFloat::half().nan
+                          : bits_as<std::uint16_t>(static_cast<_Float16>(value));
   }
 #elif defined(__CUDACC__)
   LOCKSTEP_INLINE float decode(std::uint32_t code) const {
@@ -98,6 +103,8 @@ struct Half {
 };
 
 struct Bfloat16 {
+  static constexpr std::uint32_t kInfinity = 0x7f80;
+
   LOCKSTEP_INLINE float decode(std::uint32_t code) const { return bits_as<float>(code << 16U); }
   LOCKSTEP_INLINE std::uint32_t encode(float value) const {
     return value != value ? 0x7fff : SmallFloat::rounded(bits_as<std::uint32_t>(value), 16);

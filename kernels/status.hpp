@@ -56,7 +56,7 @@ struct Post {
   std::uint64_t sequence;  ///< written last; a communicator's launches count from 1
   std::uint64_t plan;      ///< Launch::plan
   std::uint64_t ticket;    ///< Launch::ticket
-  std::uint64_t calls;
+  std::uint64_t calls;     ///< 0 where there is no proxy, which alone needs the buffers
   struct Buffers {
     std::uint64_t input;
     std::uint64_t output;

@@ -47,3 +47,13 @@ install_packages() {
 configure_release() { cmake --preset release --log-level=WARNING "$@" >/dev/null; }
 
 build_release() { cmake --build build --parallel "$(nproc)" --target "$@" >&2; }
+
+# Builds these targets in a build/ that has the GPU kernels and the tests, and installs what that needs.
+build_with_tests() {
+  install_packages "${library_packages[@]}" "${kernel_packages[@]}" "${test_packages[@]}"
+  if ! grep -qs 'LOCKSTEP_GPU_KERNELS:BOOL=ON' build/CMakeCache.txt ||
+    ! grep -qs 'LOCKSTEP_TESTS:BOOL=ON' build/CMakeCache.txt; then
+    configure_release -DLOCKSTEP_GPU_KERNELS=ON -DLOCKSTEP_TESTS=ON
+  fi
+  build_release "$@"
+}

@@ -1,13 +1,13 @@
-// The interpreter's primitives that all CPU blocks share (see kernels/interpreter.hpp).
+// The primitives of kernels/block.hpp that all CPU blocks share.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
 #include "backend/cpu/scheduler.hpp"
-#include "kernels/launch.hpp"
-#include "kernels/pack.hpp"
+#include "kernels/block.hpp"
 
 namespace lockstep::backend {
 
@@ -17,6 +17,7 @@ class HostBlock {
  public:
   static constexpr bool kWholeLines = false;
   static constexpr std::uint32_t kSpinsPerCheck = 64;
+  static constexpr int kPortSeats = 1;
 
   HostBlock(const kernels::Launch& launch, int thread_block, Scheduler& scheduler)
       : launch_(launch), thread_block_(thread_block), scheduler_(scheduler) {}
@@ -24,6 +25,8 @@ class HostBlock {
   const kernels::Launch& launch() const { return launch_; }
   int id() const { return thread_block_; }
   std::uint32_t uniform(std::uint32_t value) const { return value; }
+  static constexpr bool any_seat(bool vote) { return vote; }
+  static constexpr void converge_seats() {}
 
   std::uint64_t load_flag(const std::uint64_t* word) const {
     preempt();
@@ -34,38 +37,67 @@ class HostBlock {
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
   }
 
-  kernels::Pack load_wire(const std::byte* slot, std::uint32_t offset) const {
-    const auto* words = reinterpret_cast<const std::uint64_t*>(slot + offset);
+  HostBlock flags() const { return *this; }
+
+  kernels::Pack load_wire(kernels::Span slot, std::uint32_t offset) const {
+    if (offset >= slot.bytes) return {};
+    const auto* words = reinterpret_cast<const std::uint64_t*>(slot.start + offset);
     return kernels::bits_as<kernels::Pack>(Halves{load_flag(words), load_flag(words + 1)});
   }
-  void store_wire(std::byte* slot, std::uint32_t offset, kernels::Pack pack) const {
+  void store_wire(kernels::Span slot, std::uint32_t offset, kernels::Pack pack) const {
+    if (offset >= slot.bytes) return;
     note_store();
-    auto* words = reinterpret_cast<std::uint64_t*>(slot + offset);
+    auto* words = reinterpret_cast<std::uint64_t*>(slot.start + offset);
     const auto halves = kernels::bits_as<Halves>(pack);
     store_flag(words, halves[0]);
     store_flag(words + 1, halves[1]);
   }
 
-  kernels::Pack load(const std::byte* from) const {
+  kernels::Pack load(kernels::Span span, std::uint32_t offset) const {
+    if (offset >= span.bytes) return {};
     preempt();
-    kernels::Pack pack;
-    std::memcpy(&pack, from, sizeof pack);
-    return pack;
+    return load_ragged(span.start + offset, kernels::kPackBytes);
   }
-  void store(std::byte* to, kernels::Pack pack) const {
+  void store(kernels::Span span, std::uint32_t offset, kernels::Pack pack) const {
+    if (offset >= span.bytes) return;
     note_store();
     preempt();
-    std::memcpy(to, &pack, sizeof pack);
+    store_ragged(span.start + offset, kernels::kPackBytes, pack);
+  }
+  static kernels::Pack load_ragged(const std::byte* from, std::uint32_t count) {
+    kernels::Pack pack{};
+    std::memcpy(&pack, from, std::min(count, kernels::kPackBytes));
+    return pack;
+  }
+  static void store_ragged(std::byte* to, std::uint32_t count, kernels::Pack pack) {
+    std::memcpy(to, &pack, std::min(count, kernels::kPackBytes));
   }
 
   void drain() const {}
+  void before_header() const {}
+  void after_header() const {}
   void release() const {}
   void acquire() const {}
+
+  template <typename T>
+  static T* global(T* pointer) {
+    return pointer;
+  }
+  static const std::byte* constant(const std::byte* pointer) { return pointer; }
+  template <std::size_t kBytes>
+  static void prefetch(const void* /*start*/) {}
 
   std::uint32_t count_up(std::uint32_t* counter) const {
     return __atomic_add_fetch(counter, 1, __ATOMIC_ACQ_REL);
   }
 
+  void await_loads() const {}
+  template <typename... Values>
+  static void pin(Values&... /*values*/) {}
+  template <typename T>
+  static T pinned(T value) {
+    return value;
+  }
   void begin_poll() const {}
   void pause(std::uint32_t spins) const {
     if (spins == 0) scheduler_.note_progress();

@@ -8,7 +8,7 @@
 #include "backend/cpu/host_block.hpp"
 #include "base/hash.hpp"
 #include "kernels/host_access.hpp"
-#include "kernels/interpreter.hpp"
+#include "kernels/run.hpp"
 
 namespace lockstep::backend {
 namespace {
@@ -74,17 +74,29 @@ class WideBlock : public HostBlock<true> {
 class Grid {
  public:
   Grid(const kernels::Launch& launch, Widths widths) : launch_(launch), widths_(widths) {
+    if (kernels::is_short(launch.kernel)) ++widths_.threads;  // its publisher, which is in no wave
     for (int thread_block = 0; thread_block < launch.thread_blocks; ++thread_block)
       shared_.emplace_back(widths);
   }
 
   int threads() const { return launch_.thread_blocks * widths_.threads; }
 
-  void run(int thread, Scheduler& scheduler) {
+  void run_thread(int thread, Scheduler& scheduler) {
     const int thread_block = thread / widths_.threads;
     WideBlock block(launch_, thread_block, thread % widths_.threads, widths_, shared_[thread_block],
                     scheduler);
-    kernels::Interpreter(block, shared_[thread_block].storage).run();
+    const auto storage = [&]() -> auto& { return shared_[thread_block].storage; };
+    // A general form does all that the other does, and compiling both would only cost time.
+    using enum kernels::Kernel;
+    switch (kernels::is_short(launch_.kernel) ? kernels::general_form(launch_.kernel)
+                                              : launch_.kernel) {
+      case signals: return kernels::run_kernel<signals>(block, storage);
+      case short_ll_general: return kernels::run_kernel<short_ll_general>(block, storage);
+      case short_ll128_general: return kernels::run_kernel<short_ll128_general>(block, storage);
+      case short_simple_general: return kernels::run_kernel<short_simple_general>(block, storage);
+      case short_windows_general: return kernels::run_kernel<short_windows_general>(block, storage);
+      default: return kernels::run_kernel<run>(block, storage);
+    }
   }
 
  private:
@@ -144,7 +156,7 @@ class SeededScheduler final : public Scheduler {
     if (runner.started == runner.launches.size()) return;
     runner.grid = std::make_unique<Grid>(runner.launches[runner.started++], widths_);
     runner.fibers.start(runner.grid->threads(),
-                        [this, &runner](int thread) { runner.grid->run(thread, *this); });
+                        [this, &runner](int thread) { runner.grid->run_thread(thread, *this); });
     live_ += runner.fibers.live();
   }
 
@@ -199,14 +211,14 @@ class SeededScheduler final : public Scheduler {
 void run_wide_on_threads(const kernels::Launch& launch, Widths widths, Workers& workers) {
   Grid grid(launch, widths);
   workers.run_together(grid.threads(), [&](int thread) {
-    take_turns(1, [&](int, Scheduler& scheduler) { grid.run(thread, scheduler); });
+    take_turns(1, [&](int, Scheduler& scheduler) { grid.run_thread(thread, scheduler); });
   });
 }
 
 void run_wide(const kernels::Launch& launch, Widths widths) {
   Grid grid(launch, widths);
   take_turns(grid.threads(),
-             [&](int thread, Scheduler& scheduler) { grid.run(thread, scheduler); });
+             [&](int thread, Scheduler& scheduler) { grid.run_thread(thread, scheduler); });
 }
 
 Interleaving run_seeded(std::span<const std::vector<kernels::Launch>> ranks, Widths widths,

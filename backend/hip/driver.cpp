@@ -146,16 +146,10 @@ void* Driver::allocate_uncached(Bytes size) const {
   return address;
 }
 
-/// Both drivers copy the argument before they return. CUDA can be told how much of it is in use.
+/// Both drivers copy as much of the argument as the kernel takes, before they return.
 void Driver::launch(void* kernel, const kernels::Launch& launch, Stream stream) const {
   void* argument = const_cast<kernels::Launch*>(&launch);
-  const std::size_t unused = launch.calls > 0 ? kernels::kMaxBindings - launch.calls : 0;
-  std::size_t size = sizeof launch - unused * sizeof(kernels::Binding);
-  std::array<void*, 5> sized{reinterpret_cast<void*>(codes::kCudaArgumentBuffer), argument,
-                             reinterpret_cast<void*>(codes::kCudaArgumentSize), &size, nullptr};
-  const bool whole = vendor == Vendor::amd;
-  launch_(kernel, launch.thread_blocks, 1, 1, launch.threads, 1, 1, 0, stream,
-          whole ? &argument : nullptr, whole ? nullptr : sized.data());
+  launch_(kernel, launch.thread_blocks, 1, 1, launch.threads, 1, 1, 0, stream, &argument, nullptr);
 }
 
 void Driver::copy(const Copy& copy, Stream stream) const {

@@ -38,8 +38,6 @@ inline constexpr std::uint32_t kHsaAllocated = 1;
 inline constexpr std::uint32_t kHsaImported = 4;
 inline constexpr int kCudaDmaBufHandle = 1;
 inline constexpr int kCudaStreamOrder = 1;
-inline constexpr std::uintptr_t kCudaArgumentBuffer = 1;
-inline constexpr std::uintptr_t kCudaArgumentSize = 2;
 }  // namespace codes
 
 struct Attribute {

@@ -59,7 +59,7 @@ std::string_view code_object_for(Gpu gpu, const std::string& arch) {
 /// What all ranks on a GPU share. It is made for the first, and stays.
 struct Resident {
   /// Loading or unloading a module waits for running kernels, which may be waiting for this rank.
-  void* kernel = nullptr;
+  std::array<void*, std::size(kernels::kKernelSymbols)> functions{};
 };
 
 const Resident& resident_on(Gpu gpu, const std::string& arch) {
@@ -72,7 +72,9 @@ const Resident& resident_on(Gpu gpu, const std::string& arch) {
   Resident resident;
   gpu.driver.module_load(&module, code_object_for(gpu, arch).data());
   // This also ends CUDA's lazy loading, which would otherwise wait until the first launch.
-  gpu.driver.module_function(&resident.kernel, module, "lockstep_run");
+  for (std::size_t i = 0; i < resident.functions.size(); ++i) {
+    gpu.driver.module_function(&resident.functions[i], module, kernels::kKernelSymbols[i]);
+  }
   return (*all)[gpu.ordinal] = resident;
 }
 
@@ -130,7 +132,7 @@ class GpuDevice final : public Device {
                      launch.thread_blocks, info_.compute_units, gpu_.ordinal);
     }
     const GpuScope scope(gpu_);
-    driver_.launch(resident_.kernel, launch, stream);
+    driver_.launch(resident_.functions[static_cast<std::size_t>(launch.kernel)], launch, stream);
   }
   void copy(const Copy& copy, Stream stream) override {
     const GpuScope scope(gpu_);

@@ -16,6 +16,14 @@ struct Piece {
   Bytes bytes;
 };
 
+/// An instruction never repeats more often than its order is long, so one wrap is enough.
+constexpr std::int32_t block_of(const Walk& walk, std::uint32_t repetition,
+                                const Rank* order_table) {
+  if (walk.length == 0) return walk.start;
+  const std::int32_t entry = walk.start - static_cast<std::int32_t>(repetition);
+  return index(order_table[walk.first + (entry < 0 ? entry + walk.length : entry)]);
+}
+
 ///     for (Cursor at(program, thread block); !at.done(); at.advance()) { ... at.piece(move) ... }
 class Cursor {
  public:
@@ -38,9 +46,17 @@ class Cursor {
   constexpr std::uint32_t slice() const { return slice_; }
   /// Where this step's slice starts, from the start of a block.
   constexpr Bytes position() const { return position_; }
+  constexpr bool in_last_pass() const {
+    return position_ + loop_->slice * (loop_->slices - slice_) >= loop_->end;
+  }
 
   constexpr Piece piece(int move) const {
-    const std::int32_t block = block_of(program_->walks[instruction_->first_walk + move]);
+    return piece_of(block_of(program_->walks[instruction_->first_walk + move], repetition_,
+                             program_->order_table));
+  }
+
+  /// This step's piece of a block.
+  constexpr Piece piece_of(std::int32_t block) const {
     const Bytes input = loop_->input.base + loop_->input.stride * block + position_;
     const Bytes output = loop_->output.base + loop_->output.stride * block + position_;
     const Bytes in_window = least(loop_->slice, loop_->end - position_);
@@ -79,13 +95,6 @@ class Cursor {
     instruction_ = first_instruction();
     position_ = loop_->begin;
     pass_ = 0;
-  }
-
-  /// An instruction never repeats more often than its order is long, so one wrap is enough.
-  constexpr std::int32_t block_of(const Walk& walk) const {
-    if (walk.length == 0) return walk.start;
-    const std::int32_t entry = walk.start - static_cast<std::int32_t>(repetition_);
-    return index(program_->order_table[walk.first + (entry < 0 ? entry + walk.length : entry)]);
   }
 
   const Program* program_;

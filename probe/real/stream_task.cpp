@@ -1,6 +1,7 @@
 // Transfers that run on a stream. CPU threads and GPUs run the collectives' own kernel, on a plan
 // with one kind of move, so a probe measures the code that will carry the traffic.
 #include "backend/cpu/cpu_device.hpp"
+#include "kernels/device_plan.hpp"
 #include "model/plan/builder.hpp"
 #include "probe/real/task.hpp"
 #include "runtime/common/arena.hpp"
@@ -44,9 +45,8 @@ class StreamTask final : public TransferTask {
     for (const Buffer& buffer : payload.sources) sources_.push_back(reach(buffer));
     for (const Buffer& buffer : payload.sinks) sinks_.push_back(reach(buffer));
     if (transfer.engine == Engine::cpu || transfer.engine == Engine::kernel) {
-      load(plan_of(payload));
-      launch_.threads =
-          transfer.threads > 0 ? transfer.threads : host.site().machine.capabilities.threads;
+      load(plan_of(payload),
+           transfer.threads > 0 ? transfer.threads : host.site().machine.capabilities.threads);
       return;
     }
     if (transfer.engine == Engine::batched_dma && !device_.info().batched_copies) {
@@ -114,7 +114,7 @@ class StreamTask final : public TransferTask {
     return upload(table);
   }
 
-  void load(const Plan& plan) {
+  void load(const Plan& plan, int threads) {
     const Bytes head{sizeof(kernels::Status)};
     status_ = device_.allocate(
         head + Bytes{sizeof(kernels::ThreadBlockStatus)} * plan.thread_blocks.size(),
@@ -122,10 +122,6 @@ class StreamTask final : public TransferTask {
     launch_.context = {.counters = upload(std::vector<kernels::Counters>(1)),
                        .status = status_.on_device<kernels::Status>(),
                        .thread_block_status = status_.on_device<kernels::ThreadBlockStatus>(head)};
-    launch_.program = {upload(plan.thread_blocks), upload(plan.loops), upload(plan.instructions),
-                       upload(plan.walks), upload(plan.ports)};
-    launch_.endpoints = upload(std::vector<kernels::Endpoint*>(plan.ports.size()));
-    launch_.thread_blocks = static_cast<std::int32_t>(plan.thread_blocks.size());
     launch_.calls = 1;
     launch_.bindings[0] = {
         .input = sources_[0].device,
@@ -134,6 +130,11 @@ class StreamTask final : public TransferTask {
         .output_shifts = shifts(sinks_),
         .signature = {
             .collective = Collective::allreduce, .type = DataType::uint32, .op = Operator::sum}};
+    const auto store = [&](std::span<const std::byte> image) {
+      return arena_.store(image).address;
+    };
+    kernels::DevicePlan(plan, std::vector<kernels::Endpoint*>(plan.ports.size()), {}, store)
+        .complete(launch_, threads, device_.info().wave);
   }
 
   const Transfer& transfer_;

@@ -51,18 +51,17 @@ Rig::Staged pick_call(Rig& rig, Protocol protocol, int bits) {
   return rig.stage({one}, choice, pick(0, 1000));
 }
 
-/// A FIFO as an onlooker sees it.
+/// A FIFO as an onlooker sees it. Its ends' counts are written when a launch has done with them.
 struct Gauge {
-  std::uint64_t begun;      ///< by the sender
+  std::uint64_t sent;
   std::uint64_t published;  ///< one past the latest step that has a header
-  std::uint64_t taken;      ///< begun by the receiver
+  std::uint64_t taken;
   std::uint64_t head;
 
-  static Gauge of(const Rig::Fifo& fifo) {
-    Gauge gauge{fifo.sender->step, fifo.sender->step, fifo.receiver->step, *fifo.sender->head};
-    while (gauge.published > 0 &&
-           !kernels::read_header(fifo.sender->headers, gauge.published - 1)) {
-      --gauge.published;
+  static Gauge of(const Rig::Fifo& fifo, const Gauge& before) {
+    Gauge gauge{fifo.sender->step, before.published, fifo.receiver->step, *fifo.sender->head};
+    for (std::uint64_t step = before.published; step < before.published + 4 * kFifoSlots; ++step) {
+      if (kernels::read_header(fifo.sender->headers, step)) gauge.published = step + 1;
     }
     return gauge;
   }
@@ -71,7 +70,7 @@ struct Gauge {
 struct Observation {
   std::uint64_t furthest_ahead = 0;
   bool counters_grew = true;
-  bool head_passed_reader = false;
+  bool reader_passed_sender = false;
   bool ended_level = true;
   std::string fault;
 };
@@ -79,6 +78,7 @@ struct Observation {
 /// Runs calls back to back: a rank starts its next while others are still in earlier ones.
 Observation run_calls(Protocol protocol, int calls, int bits, std::uint64_t first_step = 0) {
   Rig rig(pick_topology(), open_plain_cpu, first_step);
+  rig.lowers = [](Rank) { return pick(0, 1) == 0; };
   std::vector<Rig::Staged> staged;
   std::vector<std::vector<kernels::Launch>> launches(rig.topology().ranks());
   for (int call = 0; call < calls; ++call) {
@@ -94,11 +94,11 @@ Observation run_calls(Protocol protocol, int calls, int bits, std::uint64_t firs
   std::vector gauges(fifos.size(), Gauge{first_step, first_step, first_step, first_step});
   const auto observe = [&] {
     for (std::size_t i = 0; i < fifos.size(); ++i) {
-      const Gauge now = Gauge::of(fifos[i]);
+      const Gauge now = Gauge::of(fifos[i], gauges[i]);
       const Gauge before = std::exchange(gauges[i], now);
-      seen.counters_grew &= now.begun >= before.begun && now.published >= before.published &&
+      seen.counters_grew &= now.sent >= before.sent && now.published >= now.sent &&
                             now.taken >= before.taken && now.head >= before.head;
-      seen.head_passed_reader |= now.head > now.taken || now.head > now.published;
+      seen.reader_passed_sender |= now.head > now.published || now.taken > now.published;
       seen.furthest_ahead = std::max(seen.furthest_ahead, now.published - now.head);
     }
   };
@@ -107,8 +107,7 @@ Observation run_calls(Protocol protocol, int calls, int bits, std::uint64_t firs
   if (backend::run_seeded(launches, widths, pick(0, 1'000'000), observe).stalled)
     seen.fault = "stalled";
   for (const Rig::Staged& call : staged) seen.fault += rig.check(call);
-  for (const Gauge& end : gauges)
-    seen.ended_level &= end.begun == end.head && end.taken == end.head;
+  for (const Gauge& end : gauges) seen.ended_level &= end.sent == end.head && end.taken == end.head;
   return seen;
 }
 
@@ -126,7 +125,7 @@ TEST(Fifo, NeverRunsMoreThanItsSlotsAhead) {
 RC_GTEST_PROP(Fifo, CountersOnlyGrowAcrossBackToBackCalls, ()) {
   const Observation seen = run_calls(pick_any<Protocol>(), pick(2, 5), 9);
   RC_ASSERT(seen.counters_grew);
-  RC_ASSERT(!seen.head_passed_reader);
+  RC_ASSERT(!seen.reader_passed_sender);
   RC_ASSERT(seen.ended_level);
   RC_ASSERT(seen.fault == "");
 }

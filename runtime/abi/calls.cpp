@@ -14,6 +14,7 @@ struct Arguments {
   const ncclDataType_t& type;
   ncclComm_t comm;
   ncclStream_t stream;
+  std::optional<const void*> bias;
 };
 
 /// `complete(call, binding, handle, ranks)` fills in what is particular to the function.
@@ -38,6 +39,8 @@ ncclResult_t submit(const Arguments& arguments, Complete complete) {
 
     if (input_bytes(call, ranks, rank) > 0_B) required(binding.input, "the send buffer");
     if (output_bytes(call, ranks, rank) > 0_B) required(binding.output, "the receive buffer");
+    if (arguments.bias)
+      binding.bias = &required(static_cast<const std::byte*>(*arguments.bias), "the bias");
     group.batch_of(communicator).add(call, binding, static_cast<backend::Stream>(arguments.stream));
   });
 }
@@ -145,6 +148,14 @@ ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,
                            ncclStream_t stream) {
   return submit_collective(
       {__func__, Collective::allreduce, sendbuff, recvbuff, datatype, comm, stream}, count, op);
+}
+
+ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
+                                   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                   ncclStream_t stream, const void* acc) {
+  return submit_collective(
+      {__func__, Collective::allreduce, sendbuff, recvbuff, datatype, comm, stream, acc}, count,
+      op);
 }
 
 ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t count,

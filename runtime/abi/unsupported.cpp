@@ -40,7 +40,6 @@ LOCKSTEP_LACKS(ncclParamGetU8, "registry of parameters")
 LOCKSTEP_LACKS(ncclParamGetU16, "registry of parameters")
 LOCKSTEP_LACKS(ncclParamGetU32, "registry of parameters")
 LOCKSTEP_LACKS(ncclParamGetU64, "registry of parameters")
-LOCKSTEP_LACKS(ncclAllReduceWithBias, "all-reduce with a bias")
 
 struct ncclTeam {
   int ranks, rank, stride;

@@ -51,7 +51,7 @@ Communicator::Communicator(Admission admission)
                  windows_),
       order_(*device_),
       registrations_(remote_.get()),
-      arguments_{.context = monitor_.context(), .threads = topology().capabilities().threads} {
+      arguments_{.context = monitor_.context()} {
   mesh_.barrier("creating a communicator");
   mesh_.end_founding();
   log_.info(Subsystem::init, "rank {} of {} on {} ({}), node {} of {}, machine {}", rank(), ranks(),
@@ -85,7 +85,8 @@ std::vector<Plan> Communicator::plan(std::span<const Call> group) const {
 
 void Communicator::bind(Call& call, kernels::Binding& binding) const {
   binding.signature = signature_of(call);
-  windows_.bind(call, binding);
+  // In windows, a rank writes its peers' outputs, and it does not know their biases.
+  if (binding.bias == nullptr) windows_.bind(call, binding);
   if (remote_ == nullptr) return;
   if (remote_->reaches(binding.input, input_bytes(call, ranks(), rank()))) {
     binding.nic_registered |= kernels::kInputOnNic;
@@ -160,15 +161,12 @@ void Communicator::launch(Batch& batch) {
                       capture_.has_value());
       continue;
     }
-    arguments_.program = loaded->program;
-    arguments_.endpoints = loaded->endpoints;
-    arguments_.plan_packs = loaded->packs;
     arguments_.plan = loaded->id;
-    arguments_.thread_blocks = static_cast<std::int32_t>(loaded->plan.thread_blocks.size());
     arguments_.calls = 0;
     for (const int call : loaded->plan.calls) {
       arguments_.bindings[arguments_.calls++] = batch.bindings()[call];
     }
+    loaded->on_device.complete(arguments_, topology().capabilities().threads, device_->info().wave);
     if (remote_ != nullptr) remote_->expect_launch(capture_.has_value());
     device_->launch(arguments_, batch.streams().front());
   }

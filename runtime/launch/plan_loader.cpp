@@ -5,28 +5,9 @@ namespace {
 
 constexpr Bytes kPlanSlab = 4_MiB;
 
-/// Several arrays end to end, so that one copy takes them all to the device.
-class Image {
- public:
-  /// Returns where the array starts.
-  template <typename T>
-  std::size_t add(const std::vector<T>& records) {
-    const std::size_t start = round_up(Bytes{bytes_.size()}, kPack).count;
-    const std::span<const std::byte> added = std::as_bytes(std::span(records));
-    bytes_.resize(start);
-    bytes_.insert(bytes_.end(), added.begin(), added.end());
-    return start;
-  }
-
-  std::span<const std::byte> bytes() const { return bytes_; }
-
- private:
-  std::vector<std::byte> bytes_;
-};
-
 template <typename T>
-T* stored_at(const Allocation& allocation, std::size_t offset = 0) {
-  return reinterpret_cast<T*>(allocation.address + offset);
+T* stored_at(const Allocation& allocation) {
+  return reinterpret_cast<T*>(allocation.address);
 }
 
 }  // namespace
@@ -35,13 +16,43 @@ PlanLoader::PlanLoader(Mesh& mesh, backend::Device& device, const JobInfo& job, 
     : topology_(job.topology),
       remote_(remote),
       local_(mesh, device, job),
+      device_(device),
       arena_(device, backend::MemoryKind::device, kPlanSlab),
-      order_table_(stored_at<Rank>(arena_.store(std::as_bytes(topology_.order_table())))) {}
+      setting_{topology_.order_table(),
+               stored_at<Rank>(arena_.store(std::as_bytes(topology_.order_table()))),
+               topology_.ranks()} {
+  // The CPU has no use for short kernels: its interpreter costs little, and copies with memcpy.
+  if (!device.info().is_gpu() || topology_.nodes() > 1 || topology_.ranks() > kernels::kShortRanks)
+    return;
+  setting_.endpoint_table = stored_at<kernels::Endpoint>(
+      arena_.take(Bytes{sizeof(kernels::Endpoint)} * kernels::kEndpointTableSize));
+}
 
 void PlanLoader::keep(std::span<const FifoUse> uses,
                       const std::vector<kernels::Endpoint>& endpoints) {
-  auto* stored = stored_at<kernels::Endpoint>(arena_.store(std::as_bytes(std::span(endpoints))));
-  for (const FifoUse& use : uses) endpoints_[{use.fifo, use.sends}] = stored++;
+  kernels::Endpoint* table = setting_.endpoint_table;
+  auto* fresh =
+      table != nullptr
+          ? nullptr
+          : stored_at<kernels::Endpoint>(arena_.take(Bytes{std::span(endpoints).size_bytes()}));
+  std::map<kernels::Endpoint*, kernels::Endpoint> by_place;
+  for (std::size_t i = 0; i < uses.size(); ++i) {
+    const auto& [fifo, sends, thread_block, port] = uses[i];
+    kernels::Endpoint* place =
+        table == nullptr ? fresh + i
+                         : table + kernels::place_in_table(fifo.protocol, fifo.channel, sends,
+                                                           sends ? fifo.receiver : fifo.sender);
+    by_place[endpoints_[{fifo, sends}] = place] = endpoints[i];
+  }
+  // One copy for each run of neighbours. What lies between two runs may be in use.
+  for (auto next = by_place.begin(); next != by_place.end();) {
+    kernels::Endpoint* first = next->first;
+    std::vector<kernels::Endpoint> run;
+    for (; next != by_place.end() && next->first == first + run.size(); ++next)
+      run.push_back(next->second);
+    const std::span bytes = std::as_bytes(std::span(run));
+    device_.copy_now({reinterpret_cast<std::byte*>(first), bytes.data(), Bytes{bytes.size()}});
+  }
 }
 
 void PlanLoader::add_proxied_endpoints(const Plan& plan, std::vector<kernels::Endpoint*>& by_port) {
@@ -79,35 +90,20 @@ std::vector<kernels::Endpoint*> PlanLoader::endpoints_of(const Plan& plan) {
 }
 
 std::shared_ptr<const LoadedPlan> PlanLoader::load(Plan plan, std::span<const Call> group) {
-  Image image;
-  const std::size_t thread_blocks = image.add(plan.thread_blocks);
-  const std::size_t loops = image.add(plan.loops);
-  const std::size_t instructions = image.add(plan.instructions);
-  const std::size_t walks = image.add(plan.walks);
-  const std::size_t ports = image.add(plan.ports);
-  const std::size_t endpoints = image.add(endpoints_of(plan));
-  const Allocation storage = arena_.store(image.bytes());
-
   const auto loaded = std::make_shared<LoadedPlan>();
+  loaded->on_device = {plan, endpoints_of(plan), setting_, [&](std::span<const std::byte> image) {
+                         return (loaded->storage = arena_.store(image)).address;
+                       }};
   loaded->id = ++loaded_;
   for (const int call : plan.calls) loaded->calls.push_back(group[call]);
   loaded->plan = std::move(plan);
-  loaded->program = {stored_at<ThreadBlock>(storage, thread_blocks),
-                     stored_at<Loop>(storage, loops),
-                     stored_at<Instruction>(storage, instructions),
-                     stored_at<Walk>(storage, walks),
-                     stored_at<Port>(storage, ports),
-                     order_table_};
-  loaded->endpoints = stored_at<kernels::Endpoint*>(storage, endpoints);
-  loaded->packs = static_cast<std::uint32_t>(pieces_in(Bytes{image.bytes().size()}, kPack));
-  loaded->storage = storage;
   if (remote_ != nullptr) remote_->retain(loaded);
   return loaded;
 }
 
 void PlanLoader::unload(const LoadedPlan& plan) {
   if (remote_ != nullptr) remote_->release(plan.id);
-  arena_.give_back(plan.storage);
+  if (plan.storage.address != nullptr) arena_.give_back(plan.storage);
 }
 
 }  // namespace lockstep::runtime

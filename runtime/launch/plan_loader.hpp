@@ -1,16 +1,15 @@
-// Makes a plan ready to launch: connects its FIFOs, and copies its records to the device.
+// Makes a plan ready to launch: connects its FIFOs, and lowers it or copies it to the device.
 #pragma once
 
+#include "kernels/device_plan.hpp"
 #include "runtime/common/remote_fifos.hpp"
 #include "runtime/launch/local_fifos.hpp"
 
 namespace lockstep::runtime {
 
 struct LoadedPlan : PostedPlan {
-  Program program{};
-  kernels::Endpoint* const* endpoints = nullptr;
-  std::uint32_t packs = 0;  ///< Launch::plan_packs
-  Allocation storage;
+  kernels::DevicePlan on_device;
+  Allocation storage;  ///< empty for a plan that has been lowered
 };
 
 class PlanLoader {
@@ -31,8 +30,9 @@ class PlanLoader {
   const Topology& topology_;
   RemoteFifos* remote_;
   LocalFifos local_;
+  backend::Device& device_;
   Arena arena_;
-  const Rank* order_table_;
+  kernels::PlanSetting setting_;
   std::map<std::pair<FifoId, bool>, kernels::Endpoint*> endpoints_;  ///< on the device
   std::map<const kernels::SlotHeader*, kernels::Endpoint*>
       proxied_;  ///< likewise, by their headers

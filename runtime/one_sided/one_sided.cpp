@@ -118,6 +118,7 @@ void OneSided::launch_signals(const one_sided::Round& round, std::uint64_t batch
     kernels::Launch launch{.context = around_.monitor.context(),
                            .thread_blocks = 1,
                            .threads = around_.device.info().wave,
+                           .kernel = kernels::Kernel::signals,
                            .signals = accounts_.blank_signals()};
     kernels::Signals& signals = launch.signals;
     signals.batch = std::exchange(batch, 0);

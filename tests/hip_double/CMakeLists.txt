@@ -1,7 +1,7 @@
 # Stand-ins for libamdhip64 and, where cuda.h is found, for libcuda. A test either links one, or
 # runs a program with LD_LIBRARY_PATH=$<TARGET_FILE_DIR:hip_double>.
 add_library(double_objects OBJECT copies.cpp devices.cpp kernels.cpp memory.cpp streams.cpp)
-target_link_libraries(double_objects PUBLIC lockstep_cpu)
+target_link_libraries(double_objects PUBLIC lockstep_cpu lockstep_emulator)
 target_compile_options(double_objects PRIVATE -O0)
 lockstep_expose_headers(double_objects PUBLIC)
 lockstep_strict_warnings(double_objects)

@@ -158,21 +158,10 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigne
   return in_context(hipIpcOpenMemHandle, address, std::bit_cast<hipIpcMemHandle_t>(handle), flags);
 }
 
-/// What the caller says is not part of the argument reaches the kernel as garbage.
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                         unsigned threads, unsigned threads_y, unsigned threads_z,
                         unsigned shared_bytes, CUstream stream, void** arguments, void** extra) {
-  using lockstep::kernels::Launch;
-  if (arguments != nullptr || extra[0] != CU_LAUNCH_PARAM_BUFFER_POINTER ||
-      extra[2] != CU_LAUNCH_PARAM_BUFFER_SIZE || extra[4] != CU_LAUNCH_PARAM_END ||
-      *static_cast<size_t*>(extra[3]) > sizeof(Launch)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  Launch launch;
-  void* argument = &launch;
-  std::memset(argument, 0xcd, sizeof launch);
-  std::memcpy(argument, extra[1], *static_cast<size_t*>(extra[3]));
   return in_context(hipModuleLaunchKernel, function, blocks, blocks_y, blocks_z, threads, threads_y,
-                    threads_z, shared_bytes, stream, &argument, nullptr);
+                    threads_z, shared_bytes, stream, arguments, extra);
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

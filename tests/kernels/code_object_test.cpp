@@ -58,6 +58,17 @@ class CodeObject : public testing::TestWithParam<Dialect> {
     return outcome.out;
   }
 
+  /// A field of the metadata, for each kernel.
+  static Lines notes_on(const std::string& field) {
+    std::istringstream notes(output_of(READELF " --notes"));
+    Lines values;
+    for (std::string word; notes >> word;) {
+      if (word == "." + field + ":") notes >> values.emplace_back();
+    }
+    EXPECT_EQ(values.size(), std::size(kernels::kKernelSymbols));
+    return values;
+  }
+
   Lines starting_with(const std::string& prefix) const {
     Lines found = code_;
     std::erase_if(found, [&](const std::string& line) { return !line.starts_with(prefix); });
@@ -97,23 +108,28 @@ auto some_and_all(const std::string& word) {
 }
 
 TEST_P(CodeObject, SpillsNothingAndNeedsNoScratchMemory) {
-  const std::string notes = output_of(READELF " --notes");
-  for (const char* field : {"sgpr_spill_count", "vgpr_spill_count", "private_segment_fixed_size"}) {
-    EXPECT_THAT(notes, ContainsRegex(fmt::format("{}: +0\n", field)));
+  for (const char* field : {"sgpr_spill_count", "vgpr_spill_count", "private_segment_fixed_size",
+                            "uses_dynamic_stack"}) {
+    EXPECT_THAT(notes_on(field), testing::Each(testing::AnyOf("0", "false"))) << field;
   }
-  EXPECT_THAT(notes, ContainsRegex("uses_dynamic_stack: +false"));
   EXPECT_THAT(starting_with("scratch_"), testing::IsEmpty());
 }
 
 TEST_P(CodeObject, TakesTheHostsArgumentsAndNeedsNoLibrary) {
-  EXPECT_THAT(output_of(READELF " --notes"),
-              ContainsRegex(fmt::format("kernarg_segment_size: +{}\n", sizeof(kernels::Launch))));
-  const std::string symbols = output_of(READELF " --dyn-symbols");
-  EXPECT_THAT(symbols, HasSubstr("lockstep_run.kd"));
-  EXPECT_THAT(symbols, testing::Not(ContainsRegex("UND +[A-Za-z_]")));
+  Lines symbols;
+  Lines sizes;
+  for (const char* symbol : kernels::kKernelSymbols) {
+    sizes.push_back(
+        std::to_string(kernels::argument_bytes(static_cast<kernels::Kernel>(symbols.size()))));
+    symbols.emplace_back(symbol);
+  }
+  EXPECT_EQ(notes_on("name"), symbols);
+  EXPECT_EQ(notes_on("kernarg_segment_size"), sizes);
+  EXPECT_LE(kernels::argument_bytes(kernels::Kernel::run), 400U);
+  EXPECT_THAT(output_of(READELF " --dyn-symbols"), testing::Not(ContainsRegex("UND +[A-Za-z_]")));
 }
 
-TEST_P(CodeObject, FlagsAndWireWordsHaveSystemScope) {
+TEST_P(CodeObject, FlagsAndPayloadHaveSystemScope) {
   const Dialect& say = GetParam();
   for (const std::string access : {"load_", "store_"}) {
     EXPECT_THAT(starting_with("buffer_" + access), some_and_all(say.system));
@@ -123,11 +139,15 @@ TEST_P(CodeObject, FlagsAndWireWordsHaveSystemScope) {
       return !testing::Value(line, ContainsRegex(" sc(0|1|ope)"));
     });
     EXPECT_THAT(scoped, some_and_all(say.system));
+    // Single bytes are the ragged end of a payload.
+    std::erase_if(scoped, [](const std::string& line) {
+      return testing::Value(line, ContainsRegex("_(u?byte|[ub]8)"));
+    });
     EXPECT_THAT(scoped, some_and_all(say.flag));
   }
 }
 
-// Otherwise a header can overtake its payload, or another wave can read a stale line.
+// Only the signals of one-sided calls have these. Unless they are waited for, they order nothing.
 TEST_P(CodeObject, EachFenceHasSystemScopeAndIsWaitedFor) {
   const Dialect& say = GetParam();
   EXPECT_THAT(starting_with(say.write_back), some_and_all(say.system));
@@ -138,9 +158,8 @@ TEST_P(CodeObject, EachFenceHasSystemScopeAndIsWaitedFor) {
 
 TEST_P(CodeObject, WideLoadsAreInFlightTogether) {
   const Dialect& say = GetParam();
-  EXPECT_GE(most_in_flight("global_load_" + say.wide), 8);
-  EXPECT_GE(most_in_flight("buffer_load_" + say.wide), 8);
-  EXPECT_GE(starting_with("global_store_" + say.wide).size(), 8U);
+  EXPECT_GE(most_in_flight("buffer_load_" + say.wide), 16);
+  EXPECT_GE(starting_with("buffer_store_" + say.wide).size(), 8U);
 }
 
 INSTANTIATE_TEST_SUITE_P(Amd, CodeObject,

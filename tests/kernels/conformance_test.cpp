@@ -33,6 +33,7 @@ INSTANTIATE_TEST_SUITE_P(Jobs, CpuConformance,
 
 TEST(WideConformance, WavesOfOneLine) {
   Rig rig(job_of(small_fifo_machine(), {3}), wide_cpu({.threads = 8, .wave = 4}));
+  rig.lowers = [](Rank rank) { return rank != Rank{1}; };
   EXPECT_THAT(conformance_failures(rig, 3_KiB, 3), IsEmpty());
 }
 
@@ -56,9 +57,11 @@ TEST(WideConformance, EachThreadOnAThreadOfItsOwn) {
       backend::run_wide_on_threads(launch, {.threads = 3, .wave = 1}, workers);
     });
   });
+  rig.lowers = [](Rank) { return true; };
   for (Choice choice : choices_for(Collective::allreduce)) {
     if (obstacle(rig.topology(), {.count = 1}, choice)) continue;
     choice.channels = 1;
+    EXPECT_EQ(rig.run({.count = 51}, choice), "");
     EXPECT_EQ(rig.run({.count = 1501}, choice), "");
     EXPECT_EQ(rig.run({.count = 1501, .registered = true, .placement = {true}}, choice), "");
   }
@@ -146,9 +149,7 @@ TEST(Scenario, OffsetsBeyondFourGibibytes) {
       std::fill_n(own + kBlock - kEnd, kEnd, static_cast<std::byte>(rank + 1));
       Plan ends = plan(rig.topology(), call, {Algorithm::ring, protocol, 1}, Rank{rank});
       for (Loop& loop : ends.loops) loop.begin = {kBlock - kEnd};
-      kernels::Launch launch = rig.load(ends);
-      launch.bindings[0] = {own, outputs.back().device};
-      rig.device(rank).launch(launch, rig.stream(rank));
+      rig.launch(rank, rig.load(ends, {own, outputs.back().device}));
     }
     rig.synchronize();
     for (const backend::Memory& output : outputs) {
@@ -173,6 +174,8 @@ TEST_P(GpuConformance, EveryCollectiveUnderEveryChoice) {
   machine.capabilities.ll128_line = arch.starts_with("gfx9") ? 64_B : 128_B;
   machine.capabilities.fp8_fnuz = arch == "gfx942";
   Rig rig(job_of(machine, {GetParam()}), [](Rank) { return backend::open_gpu(0); });
+  EXPECT_THAT(conformance_failures(rig, 3_MiB, 3), IsEmpty());
+  rig.lowers = [](Rank) { return true; };
   EXPECT_THAT(conformance_failures(rig, 3_MiB), IsEmpty());
   EXPECT_THAT(type_failures(rig), IsEmpty());
   for (const Protocol protocol : {Protocol::ll, Protocol::ll128, Protocol::simple}) {

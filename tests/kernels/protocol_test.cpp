@@ -129,8 +129,8 @@ TEST(Kernel, EachReplayOfAGraphPostsItselfAndMovesNewData) {
     ASSERT_EQ(rig.check(staged), "");
     const kernels::Post post = kernels::read_post(rig.status(0), replay).value_or(kernels::Post{});
     EXPECT_EQ(post.plan, 7U);
-    EXPECT_EQ(post.buffers[0].input,
-              reinterpret_cast<std::uintptr_t>(staged.launches[0].bindings[0].input));
+    EXPECT_EQ(kernels::read_post(rig.status(1), replay).value_or(kernels::Post{}).buffers[0].input,
+              reinterpret_cast<std::uintptr_t>(staged.launches[1].bindings[0].input));
     EXPECT_EQ(rig.status(0).finished, replay - 1);
     EXPECT_EQ(rig.status(1).finished, replay) << "a proxy hears of the end at once";
     rig.status(1).taken = replay;

@@ -55,12 +55,15 @@ Rig::Rig(Topology topology, const OpenDevice& open, std::uint64_t first_step)
     Member& member = ranks_[rank];
     backend::Device& device = *(member.device = open(Rank{rank}));
     member.stream = device.create_stream();
-    member.lasting = {device.allocate(capabilities.fifo_bytes.simple * 256, MemoryKind::uncached)};
+    const int fifos = std::max(256, 2 * capabilities.channels * topology_.ranks());
+    member.lasting = {
+        device.allocate(capabilities.fifo_bytes.simple * fifos, MemoryKind::uncached)};
+    member.own = {device.allocate(4_MiB, MemoryKind::device)};
     member.staging = {device.allocate(128_MiB, MemoryKind::device)};
     member.status =
         device.allocate(Bytes{sizeof(kernels::Status)} + thread_blocks, MemoryKind::pinned);
     member.context = {
-        .counters = upload(Rank{rank}, &Member::lasting, std::vector<kernels::Counters>(1)),
+        .counters = upload(Rank{rank}, &Member::own, std::vector<kernels::Counters>(1)),
         .status = member.status.on_device<kernels::Status>(),
         .thread_block_status =
             member.status.on_device<kernels::ThreadBlockStatus>({sizeof(kernels::Status)}),
@@ -69,8 +72,12 @@ Rig::Rig(Topology topology, const OpenDevice& open, std::uint64_t first_step)
         .ll128_line = static_cast<std::uint32_t>(capabilities.ll128_line.count),
         .fp8_fnuz = capabilities.fp8_fnuz};
     const std::span table = topology_.order_table();
-    member.order_table =
-        upload(Rank{rank}, &Member::lasting, std::vector(table.begin(), table.end()));
+    member.setting = {table,
+                      upload(Rank{rank}, &Member::own, std::vector(table.begin(), table.end())),
+                      topology_.ranks()};
+    if (topology_.nodes() > 1 || topology_.ranks() > kernels::kShortRanks) continue;
+    member.setting.endpoint_table = reinterpret_cast<kernels::Endpoint*>(
+        member.own.take({kernels::kEndpointTableSize * sizeof(kernels::Endpoint)}));
   }
   // Within a process an import keeps the address, and turns peer access on.
   for (const Member& owner : ranks_) {
@@ -108,31 +115,35 @@ const Rig::Fifo& Rig::fifo(const FifoId& id) {
     ranks_[index(id.receiver)].device->copy_now(
         {end.slots, std::as_bytes(std::span(words)).data(), slot * kFifoSlots});
   }
-  return fifos_[id] = {upload(id.sender, &Member::lasting, std::vector{end}),
-                       upload(id.receiver, &Member::lasting, std::vector{end})};
+  return fifos_[id] = {place(id, true, end), place(id, false, end)};
 }
 
-kernels::Launch Rig::load(const Plan& plan) {
+kernels::Endpoint* Rig::place(const FifoId& id, bool sends, const kernels::Endpoint& end) {
+  const Rank owner = sends ? id.sender : id.receiver;
+  kernels::Endpoint* table = ranks_[index(owner)].setting.endpoint_table;
+  if (table == nullptr) return upload(owner, &Member::own, std::vector{end});
+  table += kernels::place_in_table(id.protocol, id.channel, sends, sends ? id.receiver : id.sender);
+  device(index(owner))
+      .copy_now({reinterpret_cast<std::byte*>(table),
+                 reinterpret_cast<const std::byte*>(&end),
+                 {sizeof end}});
+  return table;
+}
+
+kernels::Launch Rig::load(const Plan& plan, const kernels::Binding& binding) {
   std::vector<kernels::Endpoint*> endpoints(plan.ports.size());
   for (const FifoUse& use : fifo_uses(plan)) {
     endpoints[use.port] = use.sends ? fifo(use.fifo).sender : fifo(use.fifo).receiver;
   }
-  const auto put = [&](const auto& records) {
-    return upload(plan.rank, &Member::staging, records);
-  };
   const Member& member = ranks_[index(plan.rank)];
-  const Bytes before = member.staging.used;
-  return {.context = member.context,
-          .program = {put(plan.thread_blocks), put(plan.loops), put(plan.instructions),
-                      put(plan.walks), put(plan.ports), member.order_table},
-          .endpoints = put(endpoints),
-          .thread_blocks = static_cast<std::int32_t>(plan.thread_blocks.size()),
-          .threads = topology_.capabilities().threads,
-          .calls = 1,
-          // Odd ranks leave their plans where they are.
-          .plan_packs = index(plan.rank) % 2 == 0
-                            ? static_cast<std::uint32_t>((member.staging.used - before) / kPack)
-                            : 0};
+  kernels::PlanSetting setting = member.setting;
+  if (!lowers(plan.rank)) setting.endpoint_table = nullptr;
+  const kernels::DevicePlan loaded(plan, endpoints, setting, [&](std::span<const std::byte> bytes) {
+    return upload(plan.rank, &Member::staging, std::vector(bytes.begin(), bytes.end()));
+  });
+  kernels::Launch launch{.context = member.context, .calls = 1, .bindings = {binding}};
+  loaded.complete(launch, topology_.capabilities().threads, topology_.capabilities().wave);
+  return launch;
 }
 
 void Rig::put_image(const Staged& staged, int rank) {
@@ -159,21 +170,21 @@ Rig::Staged Rig::stage(const std::vector<check::Case>& cases, Choice choice, std
     for (const std::byte* image : staged.images) shifts.push_back(image - staged.images[rank]);
     const std::int64_t* table = upload(Rank{rank}, &Member::staging, shifts);
 
-    kernels::Launch launch = load(plan(topology_, call, choice, Rank{rank}));
-    kernels::Binding& binding = launch.bindings[0];
-    binding = {
+    kernels::Binding binding{
         staged.images[rank] + trial.input_offset().count,
         staged.images[rank] + trial.output_offset().count,
         table,
         table,
         {call.count, static_cast<std::uint32_t>(call.root), call.collective, call.type, call.op},
+        nullptr,
         check::scalar_of(trial.pattern())};
     if (call.op == Operator::premulsum && rank % 2 == 1) {
       binding.scalar_is_address = true;
       binding.scalar = reinterpret_cast<std::uintptr_t>(
           upload(Rank{rank}, &Member::staging, std::vector{binding.scalar}));
     }
-    staged.launches.push_back(launch);
+    adjust(binding);
+    staged.launches.push_back(load(plan(topology_, call, choice, Rank{rank}), binding));
   }
   return staged;
 }
@@ -188,9 +199,20 @@ void Rig::refill(Staged& staged, const check::Case& one, std::uint64_t seed) {
 
 void Rig::launch(const Staged& staged) {
   for (int rank = 0; rank < topology_.ranks(); ++rank) {
-    if (staged.launches[rank].thread_blocks > 0)
-      device(rank).launch(staged.launches[rank], stream(rank));
+    if (staged.launches[rank].thread_blocks > 0) launch(rank, staged.launches[rank]);
   }
+}
+
+void Rig::launch(int rank, const kernels::Launch& launch) {
+  device(rank).launch(launch, stream(rank));
+}
+
+std::vector<std::pair<backend::Memory, MemoryKind>> Rig::allocations(int rank) const {
+  const Member& member = ranks_[rank];
+  return {{member.lasting.memory, MemoryKind::uncached},
+          {member.own.memory, MemoryKind::device},
+          {member.staging.memory, MemoryKind::device},
+          {member.status, MemoryKind::pinned}};
 }
 
 void Rig::synchronize() {

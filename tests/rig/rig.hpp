@@ -10,6 +10,7 @@
 #include "backend/check/cases.hpp"
 #include "backend/cpu/wide_thread_blocks.hpp"
 #include "backend/device.hpp"
+#include "kernels/device_plan.hpp"
 #include "model/algorithms/planner.hpp"
 
 namespace lockstep::test {
@@ -42,6 +43,7 @@ class Rig {
   /// Every FIFO starts as if it had carried `first_step` steps.
   explicit Rig(Topology topology, const OpenDevice& open = open_plain_cpu,
                std::uint64_t first_step = 0);
+  virtual ~Rig() = default;
 
   const Topology& topology() const { return topology_; }
   backend::Device& device(int rank) const { return *ranks_[rank].device; }
@@ -51,14 +53,19 @@ class Rig {
   /// By device addresses, which the CPU can follow.
   const std::map<FifoId, Fifo>& fifos() const { return fifos_; }
 
-  /// With its bindings left open.
-  kernels::Launch load(const Plan& plan);
+  /// Whether a rank takes a short kernel for the plans that have one. The plain CPU cannot.
+  std::function<bool(Rank)> lowers = [](Rank) { return false; };
+  /// Gets each rank's binding in turn, as a call is staged.
+  std::function<void(kernels::Binding&)> adjust = [](kernels::Binding&) {};
+
+  kernels::Launch load(const Plan& plan, const kernels::Binding& binding);
   /// `cases` has one entry for each rank, or one for all.
   Staged stage(const std::vector<check::Case>& cases, Choice choice, std::uint64_t seed);
   /// Gives the trials new data.
   void refill(Staged& staged, const check::Case& one, std::uint64_t seed);
   void launch(const Staged& staged);
-  void synchronize();
+  virtual void launch(int rank, const kernels::Launch& launch);
+  virtual void synchronize();
   /// What is wrong with the results; empty if nothing.
   std::string check(const Staged& staged);
   /// Frees the room of all staged calls.
@@ -66,6 +73,9 @@ class Rig {
 
   /// All of the above.
   std::string run(const check::Case& one, Choice choice, std::uint64_t seed = 1);
+
+ protected:
+  std::vector<std::pair<backend::Memory, backend::MemoryKind>> allocations(int rank) const;
 
  private:
   struct Slab {
@@ -78,16 +88,18 @@ class Rig {
   struct Member {
     std::shared_ptr<backend::Device> device;
     backend::OwnedStream stream;
-    Slab lasting;
+    Slab lasting;  ///< what peers write
+    Slab own;
     Slab staging;
     backend::Memory status;
     kernels::Context context;
-    const Rank* order_table;
+    kernels::PlanSetting setting;
   };
 
   template <typename T>
   T* upload(Rank rank, Slab Member::* slab, const std::vector<T>& values);
   const Fifo& fifo(const FifoId& id);
+  kernels::Endpoint* place(const FifoId& id, bool sends, const kernels::Endpoint& end);
   void put_image(const Staged& staged, int rank);
 
   Topology topology_;

@@ -112,14 +112,10 @@ class ProxiedRank {
   void launch(const runtime::LoadedPlan& loaded, const kernels::Binding& binding) {
     if (loaded.plan.thread_blocks.empty()) return;
     proxy.expect_launch(/*captured=*/false);
-    device->launch({.context = monitor.context(),
-                    .program = loaded.program,
-                    .endpoints = loaded.endpoints,
-                    .plan = loaded.id,
-                    .thread_blocks = static_cast<std::int32_t>(loaded.plan.thread_blocks.size()),
-                    .calls = 1,
-                    .bindings = {binding}},
-                   nullptr);
+    kernels::Launch arguments{
+        .context = monitor.context(), .plan = loaded.id, .calls = 1, .bindings = {binding}};
+    loaded.on_device.complete(arguments, 1, 1);
+    device->launch(arguments, nullptr);
     device->flush(nullptr);
   }
 

@@ -1,0 +1,20 @@
+# This benchmark counts rather than times, so it is built and checked with the tests.
+if(NOT LOCKSTEP_TESTS)
+  return()
+endif()
+find_package(CLI11 REQUIRED)
+
+set(code_objects "")
+foreach(arch IN LISTS lockstep_amd_archs)
+  if(arch MATCHES "^gfx9")
+    lockstep_amd_code_object(yardsticks.${arch}.co yardsticks.hip ${arch})
+  endif()
+endforeach()
+
+add_executable(critical_path critical_path.cpp ${code_objects})
+set_target_properties(critical_path PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+lockstep_expose_headers(critical_path PRIVATE)
+lockstep_strict_warnings(critical_path)
+target_compile_options(critical_path PRIVATE -O0)
+target_compile_definitions(critical_path PRIVATE YARDSTICK_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(critical_path PRIVATE lockstep_emulated_rig CLI11::CLI11)

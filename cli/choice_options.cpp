@@ -44,6 +44,10 @@ void add_choice_options(CLI::App& app, tuner::JobOptions& options) {
                "The buffers lie in symmetric windows, as with --algo ce");
 }
 
+void add_stock_flag(CLI::App& app, tuner::JobOptions& options) {
+  app.add_flag("--stock", options.stock, "Predict RCCL or NCCL rather than Lockstep");
+}
+
 tuner::Settings settings_for(const tuner::JobOptions& options) {
   tuner::Settings settings = options.read_settings();
   settings.print_warnings();

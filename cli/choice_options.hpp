@@ -15,6 +15,8 @@ void add_choice_lists(CLI::App& app, tuner::JobOptions& options);
 /// Adds those, and --channels, --table, --dtype, --op, --root and --registered.
 void add_choice_options(CLI::App& app, tuner::JobOptions& options);
 
+void add_stock_flag(CLI::App& app, tuner::JobOptions& options);
+
 /// The environment's settings, under the flags. Prints their warnings. Throws BadInput.
 tuner::Settings settings_for(const tuner::JobOptions& options);
 

@@ -4,6 +4,7 @@
 #include "base/progress.hpp"
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
+#include "model/cost/step_timing.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -58,6 +59,7 @@ Exit explain(const CallOptions& options) {
   for (const std::string& reason : told.reasons) printer.remark("reason: " + reason);
   printer.remark(
       fmt::format("predicted: {:.2f} us, limited by {}", told.cost.time.count(), told.cost.limit));
+  printer.remark(step_cost_source(job.topology().machine()));
   for (const auto& [choice, cost, dropped] : told.candidates) {
     printer.print({std::string(name_of(choice.algorithm)), std::string(name_of(choice.variant)),
                    std::string(name_of(choice.protocol)),
@@ -74,6 +76,7 @@ const Command kExplain("explain",
                        [](CLI::App& app) -> Action {
                          auto options = std::make_shared<CallOptions>();
                          options->add_to(app);
+                         add_stock_flag(app, options->choice);
                          return [options] { return explain(*options); };
                        });
 

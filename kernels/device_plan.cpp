@@ -24,6 +24,12 @@ bool needs_general_form(const ShortShape& shape, const Binding& call) {
   return edges % kPackBytes != 0 || call.plain_sources < (shape.has(ShortShape::kFolds) ? 2 : 1);
 }
 
+Kernel short_kernel_for(const ShortPlan& plan) {
+  if (plan.in_windows) return Kernel::short_windows;
+  return PerProtocol<Kernel>{Kernel::short_ll, Kernel::short_ll128,
+                             Kernel::short_simple}[plan.protocol];
+}
+
 /// The bytes of a tile for each thread, to within LL128's flags.
 constexpr Bytes bytes_per_thread(Kernel kernel) {
   return kernel == Kernel::short_ll ? kPack : kernel == Kernel::short_ll128 ? 28_B : kPack * 2;
@@ -33,9 +39,9 @@ constexpr Bytes bytes_per_thread(Kernel kernel) {
 
 DevicePlan::DevicePlan(const Plan& plan, std::span<Endpoint* const> endpoints,
                        const PlanSetting& setting, const Store& store)
-    : thread_blocks_(static_cast<int>(plan.thread_blocks.size())) {
-  if (setting.endpoint_table != nullptr)
-    lowered_ = lower(plan, setting.order_table, setting.ranks, setting.endpoint_table);
+    : thread_blocks_(static_cast<int>(plan.thread_blocks.size())),
+      endpoint_table_(setting.endpoint_table) {
+  if (endpoint_table_ != nullptr) lowered_ = lower(plan, setting.order_table, setting.ranks);
   if (lowered_ || thread_blocks_ == 0) return;
   const PackedPlan packed = pack_plan(plan, setting.order_table, endpoints);
   images_ = packed.layout;
@@ -51,16 +57,17 @@ void DevicePlan::complete(Launch& launch, int threads, int wave) const {
   for (Binding& call : std::span(launch.bindings, launch.calls))
     call.plain_sources = plain_sources(call);
   if (!lowered_) return;
-  launch.kernel = lowered_->kernel;
+  const Kernel plain = launch.kernel = short_kernel_for(*lowered_);
   Bytes widest;
   for (int i = 0; i < kFewBindings; ++i) {
-    const ShortShape& shape = launch.shapes[i] = lowered_->shapes[i];
+    const ShortShape& shape = lowered_->shapes[i];
+    const int row = place_in_table(lowered_->protocol, lowered_->first_channels[i], false, Rank{0});
+    launch.shapes[i] = {shape, endpoint_table_ + row};
     widest = std::max(widest, Bytes{shape.window});
-    if (needs_general_form(shape, launch.bindings[shape.call]))
-      launch.kernel = general_form(lowered_->kernel);
+    if (needs_general_form(shape, launch.bindings[shape.call])) launch.kernel = general_form(plain);
   }
   // A wave for each tile, as far as the threads go, and one more to publish.
-  const std::uint64_t tiles = pieces_in(widest, bytes_per_thread(lowered_->kernel) * wave);
+  const std::uint64_t tiles = pieces_in(widest, bytes_per_thread(plain) * wave);
   const auto moving = static_cast<int>(std::min<std::uint64_t>(tiles * wave, threads));
   launch.threads = std::min(moving + wave, kMaxThreads);
 }

@@ -3,7 +3,8 @@
 
 #include <functional>
 
-#include "kernels/lowering.hpp"
+#include "kernels/launch.hpp"
+#include "model/plan/lowering.hpp"
 
 namespace lockstep::kernels {
 
@@ -35,6 +36,7 @@ class DevicePlan {
   int thread_blocks_ = 0;
   PlanImages images_;
   std::optional<ShortPlan> lowered_;
+  Endpoint* endpoint_table_ = nullptr;
 };
 
 }  // namespace lockstep::kernels

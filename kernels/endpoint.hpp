@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "model/fifo.hpp"
+#include "model/plan/short_shape.hpp"
 
 namespace lockstep::kernels {
 
@@ -90,12 +91,9 @@ struct alignas(64) Endpoint {
   std::uint64_t known_head = 0;  ///< one of a sender's recent readings of `head`
 };
 
-/// The most ranks that a short kernel serves, all in one node.
-inline constexpr int kShortRanks = 8;
-
-/// Such a job keeps its Endpoints in a table, so that a short kernel finds them without following a
-/// pointer. A row is for one channel and protocol: the ends that receive from each rank, and then
-/// those that send to each.
+/// A job of up to kShortRanks in one node keeps its Endpoints in a table, so that a short kernel
+/// finds them without following a pointer. A row is for one channel and protocol: the ends that
+/// receive from each rank, and then those that send to each.
 inline constexpr int kEndpointRow = 2 * kShortRanks;
 inline constexpr int kEndpointTableSize = 3 * 2 * kMaxChannels * kEndpointRow;
 

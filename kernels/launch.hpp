@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "kernels/endpoint.hpp"
-#include "kernels/short_shape.hpp"
 #include "kernels/status.hpp"
 #include "model/plan/cursor.hpp"
 
@@ -107,7 +106,8 @@ struct PlanImages {
 /// The kernels, as X(name). Their symbols are lockstep_NAME.
 ///   run, run_group  the interpreter, for up to kFewBindings calls and for more
 ///   signals         the end of a round of one-sided calls
-///   short_*         a plan that has been lowered (short_shape.hpp). The `general` ones take any
+///   short_*         a plan that has been lowered (model/plan/lowering.hpp). The `general` ones
+///   take any
 ///                   count, alignment and operator, and a bias. The others have no code for those.
 // clang-format off
 #define LOCKSTEP_KERNELS(X)                 \
@@ -137,6 +137,10 @@ constexpr Kernel general_form(Kernel kernel) {
 
 inline constexpr int kFewBindings = 2;
 
+struct ShortWork : ShortShape {
+  Endpoint* ends;  ///< the first channel's row of the table
+};
+
 struct Launch {
   Context context;
   std::uint64_t plan = 0;          ///< the runtime's name for the plan, which gets posted
@@ -146,9 +150,7 @@ struct Launch {
   std::int32_t calls = 0;
   Kernel kernel = Kernel::run;
   PlanImages images;
-  /// A short kernel's first thread block takes the first shape, and all others the
-  /// second. They differ only for a send beside a receive.
-  ShortShape shapes[kFewBindings]{};
+  ShortWork shapes[kFewBindings]{};  ///< as in ShortPlan
   union {
     Binding bindings[kMaxBindings]{};
     Signals signals;

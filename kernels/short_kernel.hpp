@@ -134,7 +134,7 @@ class ShortPorts {
   Block& block_;
 
  public:
-  const ShortShape shape;
+  const ShortWork shape;
   const int self;
   const Format format;
   StepPorts<Block, State, kEndpointRow> all;

@@ -60,12 +60,13 @@ class CircuitBuilder {
         latest_socket_(job.topology.ranks(), kNoSocket) {
     circuit_.capacities = capacities(job.cluster, options.faults);
     circuit_.starts = delays(job.topology.ranks(), options.faults);
-    for (Time& start : circuit_.starts) start += job.topology.machine().performance.launch;
   }
 
   void add_rank(Rank rank) {
     const auto plan = std::make_shared<const Plan>(job_.plan_of(rank));
     scratch_.occupancy = occupancy_of(job_.topology, *plan);
+    circuit_.starts[index(rank)] +=
+        launch_time(job_.topology.machine().performance, scratch_.occupancy.kernel);
     const Loop* model = nullptr;
     for (int thread_block = 0; thread_block < std::ssize(plan->thread_blocks); ++thread_block) {
       scratch_.thread_block = plan->thread_blocks[thread_block];
@@ -112,7 +113,8 @@ class CircuitBuilder {
     sockets_.clear();
     earlier_socket_.clear();
     scratch_.socket_of.clear();
-    std::uint64_t hash = hash_of(scratch_.occupancy.thread_blocks, scratch_.occupancy.messages);
+    std::uint64_t hash = hash_of(scratch_.occupancy.thread_blocks, scratch_.occupancy.messages,
+                                 scratch_.occupancy.kernel);
     for (const Loop& loop : plan.loops_of(scratch_.thread_block)) {
       if (model == nullptr || !nearly_equal(loop, *model, tolerance_)) model = &loop;
       hash = hash_of(hash, loop.protocol, (model->end - model->begin).count, model->slice.count,

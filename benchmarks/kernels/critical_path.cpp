@@ -2,8 +2,9 @@
 #include <CLI/CLI.hpp>
 
 #include "benchmarks/kernels/yardsticks.hpp"
+#include "model/machine/machine_file.hpp"
 #include "model/names.hpp"
-#include "tests/rig/metering.hpp"
+#include "tests/rig/metered_costs.hpp"
 
 namespace lockstep::benchmarks {
 namespace {
@@ -24,6 +25,7 @@ struct Options {
   bool optimistic = false;
   bool lists = false;
   bool steady = false;
+  bool fits = false;
 
   emulator::Latencies latencies() const {
     return optimistic ? emulator::kOptimistic : emulator::kNominal;
@@ -111,9 +113,20 @@ void print_row(const Options& options, emulator::CodeObject& code, Yardsticks& y
       listing);
 }
 
+void print_fitted_costs(emulator::CodeObject& code) {
+  const std::vector<test::CostSample> samples = test::sample_costs(code);
+  const MeteredCosts costs = test::fit_costs(samples);
+  for (const test::CostSample& sample : samples) {
+    fmt::print("# {}: the meter gives {:.2f} us, and the cost model is {:+.0f}% off\n",
+               sample.title, sample.metered.count(), 100 * sample.error(costs));
+  }
+  fmt::print("{}", metered_toml(costs));
+}
+
 void print_rows(Options options) {
   const auto code = test::load_kernels(options.arch);
   if (code == nullptr) throw BadInput("this build has no kernels for {}", options.arch);
+  if (options.fits) return print_fitted_costs(*code);
   Yardsticks yardsticks(options.arch);
   if (options.format == "csv") {
     fmt::print("collective,bytes,ranks,registered,instructions,kernel_us,yardstick_us\n");
@@ -157,6 +170,7 @@ int run(int count, char** words) {
   app.add_flag("--optimistic", options.optimistic, "Assume the optimistic latencies");
   app.add_flag("--listing", options.lists, "List each critical path by source line");
   app.add_flag("--steady", options.steady, "Add a thread's instructions for each further 16 bytes");
+  app.add_flag("--fit", options.fits, "Print the [metered] tables for the GPU's preset instead");
   CLI11_PARSE(app, count, words);
   print_rows(options);
   return 0;

@@ -6,6 +6,7 @@
 #include "cli/data_options.hpp"
 #include "cli/dataset_output.hpp"
 #include "cli/simulating/sim_options.hpp"
+#include "model/cost/step_timing.hpp"
 #include "model/workload/load.hpp"
 #include "sweep/simulated_call.hpp"
 
@@ -108,6 +109,7 @@ void run_replay(const ReplayFlags& flags) {
                              in_ms(replay.step), in_ms(replay.communication), in_ms(replay.exposed),
                              replay.bottleneck));
   printer.remark(traffic_summary(replay.links));
+  printer.remark(step_cost_source(whole.topology().machine()));
   if (!replay.settled) printer.remark(fmt::format("some calls are {}", kUnsettled));
   if (!flags.trace.empty()) save_trace(flags.trace, trace);
   if (!flags.report.empty()) save_replay_report(flags, job, workload, replay);

@@ -11,6 +11,7 @@ namespace lockstep::cli {
 void SimOptions::add_to(CLI::App& app) {
   shape.add_to(app);
   add_choice_options(app, choice);
+  add_stock_flag(app, choice);
   add_format_option(app, format);
   app.add_flag("--exact", exact,
                "Play every step of every thread block: slow, and the oracle for the rest");

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/plural.hpp"
+#include "model/cost/step_timing.hpp"
 #include "model/machine/range_text.hpp"
 #include "tuner/data/statistics.hpp"
 
@@ -28,6 +29,7 @@ std::vector<Column> sim_columns(bool with_measured, bool with_waves) {
   for (const ResourceKind kind : kCountedLinks)
     columns.push_back({fmt::format("{}_bytes", kind), ""});
   columns.push_back({"settled", ""});
+  columns.push_back({"step_costs", ""});
   return columns;
 }
 
@@ -117,6 +119,7 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
     cells.emplace_back(static_cast<std::int64_t>(use == row.links.end() ? 0 : use->bytes.count));
   }
   cells.emplace_back(std::int64_t{row.settled ? 1 : 0});
+  cells.emplace_back(std::string(machine.performance.metered ? "metered" : "fitted"));
   printer_.print(predicted, cells);
   if (!row.settled) ++unsettled_;
   rows_.push_back(std::move(predicted));
@@ -128,6 +131,8 @@ void SimPrinter::conclude_shape(const Topology& topology, const sweep::Simulated
   const std::string where =
       fmt::format("{} at {}", tuner::job_name(rows_.back()), readable(last.bytes));
   printer_.remark(fmt::format("{}: {}", where, traffic_summary(last.links)));
+  if (std::ranges::count(remarks_, step_cost_source(machine)) == 0)
+    printer_.remark(remarks_.emplace_back(step_cost_source(machine)));
   utilisations_.emplace_back(fmt::format("Link utilisation: {}, {}", machine.name, where),
                              last.links);
   if (const int rows = std::exchange(unsettled_, 0); rows > 0) {
@@ -162,7 +167,7 @@ void SimPrinter::finish() const {
                             ? "No faults"
                             : fmt::format("Faults: {}", fmt::join(options_.faults, ", ")));
   report.figures(headline_figures(rows_, errors_));
-  report.notes("Where the machine is not calibrated", remarks_);
+  report.notes("What these times rest on", remarks_);
   std::map<std::string, std::vector<tuner::Measurement>> by_machine;
   for (const tuner::Measurement& row : rows_) by_machine[row.gpu].push_back(row);
   std::vector<report::Layer> layers;

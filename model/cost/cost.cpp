@@ -25,6 +25,11 @@ struct Demand::Summary {
   std::array<std::string, every<ResourceKind>().size()> busiest;
   std::function<Cost(const Performance&)> on_engines;  ///< set for copy engines, which need no more
 
+  Time launch(const Performance& performance) const {
+    return launch_time(performance,
+                       stages.empty() ? KernelKind::interpreter : stages.front().occupancy.kernel);
+  }
+
   class Bounds;
 };
 
@@ -216,13 +221,13 @@ Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
 
 Time Demand::time(const Performance& performance) const {
   if (summary_->on_engines) return cost(performance).time;
-  return performance.launch + Summary::Bounds(*summary_, performance).longest();
+  return summary_->launch(performance) + Summary::Bounds(*summary_, performance).longest();
 }
 
 Cost Demand::cost(const Performance& performance) const {
   if (summary_->on_engines) return summary_->on_engines(performance);
   const Summary::Bounds bounds(*summary_, performance);
-  return {performance.launch + bounds.longest(), bounds.limit()};
+  return {summary_->launch(performance) + bounds.longest(), bounds.limit()};
 }
 
 Cost predict(const Topology& topology, const Call& call, Choice choice) {

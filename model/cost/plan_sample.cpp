@@ -170,6 +170,7 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
   Occupancy& sum = occupancies_.try_emplace(plan.rank, Occupancy{.thread_blocks = 0}).first->second;
   sum.thread_blocks += own.thread_blocks * copies;
   sum.messages += own.messages * copies;
+  sum.kernel = own.kernel;
 
   each_instruction(topology_, plan, [&](const Cursor& at, int /*thread block*/, int ordinal) {
     const Instruction& instruction = at.instruction();

@@ -47,7 +47,7 @@ Time StepCosts::of(const Traffic& traffic) const {
 }
 
 Time StepCosts::of(Delay delay) const {
-  return hop_performance(performance_, protocol_, delay.hop).latency + delay.switching;
+  return hop_latency(performance_, protocol_, delay.hop) + delay.switching;
 }
 
 Time StepCosts::in_thread_block(const Stage& stage, double share) const {

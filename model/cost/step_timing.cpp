@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "model/fifo.hpp"
+#include "model/plan/lowering.hpp"
 
 namespace lockstep {
 namespace {
@@ -38,6 +39,28 @@ std::optional<int> relay_channel(const Plan& plan, const ThreadBlock& thread_blo
   return source.kind == PortKind::fifo ? std::optional<int>(source.channel) : std::nullopt;
 }
 
+/// Only metered costs tell the kernels apart, so no other machine pays for a lowering.
+KernelKind kernel_for(const Topology& topology, const Plan& plan) {
+  if (!topology.machine().performance.metered || topology.nodes() > 1)
+    return KernelKind::interpreter;
+  const std::optional<ShortPlan> lowered = lower(plan, topology.order_table(), topology.ranks());
+  if (!lowered) return KernelKind::interpreter;
+  return lowered->in_windows ? KernelKind::short_windows : KernelKind::short_fifos;
+}
+
+/// A thread block's fixed cost for a step, and the time that it takes to move the bytes.
+std::pair<Time, Time> step_and_moving(const Performance& performance, const StepWork& work,
+                                      KernelKind kernel) {
+  if (performance.metered) {
+    const KernelCosts& costs = performance.metered->of(kernel);
+    return {costs.step[work.protocol], (work.moved - least(work.moved, work.at_once)) /
+                                           costs.thread_block_rate[work.protocol]};
+  }
+  const ProtocolPerformance& own = performance.protocols[work.protocol];
+  const StreamFactors factor = work.streams ? own.stream : StreamFactors{};
+  return {own.step * factor.step, work.moved / (own.thread_block_rate * factor.thread_block_rate)};
+}
+
 }  // namespace
 
 Bytes port_bytes(const Machine& machine, Protocol protocol, const Port& port, Bytes payload) {
@@ -49,7 +72,8 @@ Occupancy occupancy_of(const Topology& topology, const Plan& plan) {
   const Place place = topology.place(plan.rank);
   const auto sharing = std::ranges::count(topology.members(place.node), place,
                                           [&](Rank rank) { return topology.place(rank); });
-  Occupancy occupancy{.thread_blocks = static_cast<int>(sharing * std::ssize(plan.thread_blocks))};
+  Occupancy occupancy{.thread_blocks = static_cast<int>(sharing * std::ssize(plan.thread_blocks)),
+                      .kernel = kernel_for(topology, plan)};
   std::map<int, std::uint64_t> relayed;  // by channel
   for (const ThreadBlock& thread_block : plan.thread_blocks) {
     std::uint64_t messages = 0;
@@ -76,8 +100,10 @@ StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
   const Instruction& instruction = at.instruction();
   StepWork work{.protocol = at.loop().protocol, .streams = streams(at.loop(), instruction)};
   bool receives = false;
+  Bytes widest_piece = kPack;
   for (int move = 0, port = 0; move < instruction.moves; ++move) {
     const Bytes payload = at.piece(move).bytes;
+    widest_piece = std::max(widest_piece, payload);
     Bytes read;
     Bytes written;
     Bytes widest;
@@ -105,19 +131,27 @@ StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
   const bool cuts_through = receives && work.protocol != Protocol::simple;
   const Bytes one_access = kPack * topology.capabilities().wave;
   work.head = cuts_through ? least(work.moved, one_access) : work.moved;
+  const Bytes one_round = kPack * topology.capabilities().threads;
+  work.at_once = work.moved * least(one_round, widest_piece).count / widest_piece.count;
   return work;
+}
+
+Time launch_time(const Performance& performance, KernelKind kernel) {
+  const std::optional<MeteredCosts>& metered = performance.metered;
+  return metered ? metered->dispatch + metered->of(kernel).entry : performance.launch;
 }
 
 Time thread_block_time(const Performance& performance, const StepWork& work, Occupancy occupancy) {
   const ProtocolPerformance& own = performance.protocols[work.protocol];
   const StreamFactors factor = work.streams ? own.stream : StreamFactors{};
-  Time busy = std::max(work.moved / (own.thread_block_rate * factor.thread_block_rate),
-                       work.touched * occupancy.thread_blocks / performance.memory_rate);
+  const auto [step, moving] = step_and_moving(performance, work, occupancy.kernel);
+  Time busy = std::max(moving, work.touched * occupancy.thread_blocks / performance.memory_rate);
   if (work.proxied) {
     const Time each = own.proxy.message * factor.proxy + work.proxied_bytes / own.proxy.rate;
     busy = std::max(busy, own.proxy.step * factor.proxy + each * occupancy.messages);
   }
-  return own.step * factor.step + busy + (work.reads_peer ? own.gpu_link.latency : Time{});
+  return step + busy +
+         (work.reads_peer ? hop_latency(performance, work.protocol, Hop::gpu_link) : Time{});
 }
 
 Time head_time(const Performance& performance, StepWork work, Occupancy occupancy) {
@@ -134,13 +168,28 @@ const HopPerformance& hop_performance(const Performance& all, Protocol protocol,
   }
 }
 
+Time hop_latency(const Performance& performance, Protocol protocol, Hop hop) {
+  if (performance.metered && hop == Hop::gpu_link) return performance.metered->hop;
+  return hop_performance(performance, protocol, hop).latency;
+}
+
+std::string step_cost_source(const Machine& machine) {
+  return machine.performance.metered
+             ? "step costs: estimates for Lockstep's kernels, from the emulator's meter; links and "
+               "the proxy are fitted to logs"
+             : fmt::format(
+                   "step costs: those fitted to logs in {}, not the emulator's estimates "
+                   "for Lockstep's kernels",
+                   machine.name);
+}
+
 double link_bytes(const Machine& machine, Protocol protocol, const Route& route, Bytes bytes) {
   return static_cast<double>(bytes.count) /
          hop_performance(machine.performance, protocol, route.hop).efficiency;
 }
 
 Time latency(const Machine& machine, Protocol protocol, const Route& route) {
-  return hop_performance(machine.performance, protocol, route.hop).latency + route.switching;
+  return hop_latency(machine.performance, protocol, route.hop) + route.switching;
 }
 
 }  // namespace lockstep

@@ -24,10 +24,12 @@ constexpr bool crosses_route(const Port& port, bool is_source, Rank rank) {
 /// The bytes that `payload` takes at a port: framed in a FIFO, bare in a buffer.
 Bytes port_bytes(const Machine& machine, Protocol protocol, const Port& port, Bytes payload);
 
-/// How many others share a thread block's GPU memory and its proxy while a plan runs.
+/// How many others share a thread block's GPU memory and its proxy while a plan runs, and
+/// the kernel that runs it.
 struct Occupancy {
   int thread_blocks = 1;  ///< on the GPU; each has an equal share of the memory's bandwidth
   int messages = 0;       ///< for the proxy, from one step of each of the rank's thread blocks
+  KernelKind kernel = KernelKind::interpreter;
 
   friend bool operator==(Occupancy, Occupancy) = default;
 };
@@ -40,6 +42,7 @@ struct StepWork {
   Bytes moved;    ///< the larger of what it reads and what it writes, since those overlap
   Bytes touched;  ///< in this GPU's memory. What it writes to peers stands for what they write here
   Bytes head;     ///< the part of `moved` that cannot be done until all of a source has arrived
+  Bytes at_once;  ///< as much of `moved` as the threads could take with one pack each
   Bytes proxied_bytes;   ///< on each connection to another node
   bool streams = false;  ///< its loop has one instruction, which it runs once for each slice
   bool reads_peer = false;
@@ -50,6 +53,9 @@ struct StepWork {
 
 StepWork step_work(const Topology& topology, const Cursor& at, Rank rank);
 
+/// From the call to the first step.
+Time launch_time(const Performance& performance, KernelKind kernel);
+
 /// The time that a thread block needs for a step if no link holds it back.
 Time thread_block_time(const Performance& performance, const StepWork& work, Occupancy occupancy);
 
@@ -57,6 +63,11 @@ Time thread_block_time(const Performance& performance, const StepWork& work, Occ
 Time head_time(const Performance& performance, StepWork work, Occupancy occupancy);
 
 const HopPerformance& hop_performance(const Performance& all, Protocol protocol, Hop hop);
+
+Time hop_latency(const Performance& performance, Protocol protocol, Hop hop);
+
+/// Where the kernels' costs come from, as a sentence for the user.
+std::string step_cost_source(const Machine& machine);
 
 /// What `bytes` at a port take of each resource on the route, the protocol's losses included.
 double link_bytes(const Machine& machine, Protocol protocol, const Route& route, Bytes bytes);

@@ -38,6 +38,8 @@ void set_gpu_count(Machine& machine, int count);
 Machine parse_machine_toml(std::string_view text, std::string_view origin);
 /// A whole machine file, which depends on no preset.
 std::string machine_toml(const Machine& machine);
+/// The [metered] tables of such a file.
+std::string metered_toml(const MeteredCosts& costs);
 
 /// Takes the devices and links from the file, and the rest from the preset for its GPUs.
 Machine parse_topology_xml(std::string_view text, std::string_view origin);

@@ -1,6 +1,9 @@
 // The physical parameters that price a step. They change times, never schedules.
 #pragma once
 
+#include <array>
+#include <optional>
+
 #include "base/time.hpp"
 #include "model/kinds.hpp"
 
@@ -39,6 +42,28 @@ struct ProtocolPerformance {
   StreamFactors stream;
 };
 
+/// Which of Lockstep's kernels runs a plan.
+enum class KernelKind : std::uint8_t { interpreter, short_fifos, short_windows };
+/// Their tables in a machine file.
+inline constexpr std::array kKernelKindNames{"interpreter", "short_fifos", "short_windows"};
+
+struct KernelCosts {
+  Time entry;  ///< what the kernel takes apart from its steps
+  PerProtocol<Time> step;
+  /// For the wire bytes beyond the first pack of each thread, which `step` includes.
+  PerProtocol<Rate> thread_block_rate;
+};
+
+/// What Lockstep's own kernels cost, as the emulator's meter estimates it.
+struct MeteredCosts {
+  Time dispatch;  ///< from the call until the kernel starts
+  Time hop;       ///< until a peer sees a store that crosses a GPU link
+  std::array<KernelCosts, kKernelKindNames.size()> kernels;
+
+  const KernelCosts& of(KernelKind kind) const { return kernels[static_cast<std::size_t>(kind)]; }
+};
+
+/// All but `metered` are fitted to logs, which for the presets are RCCL's and NCCL's.
 struct Performance {
   Time launch;         ///< from the call to the first step
   Rate memory_rate;    ///< one GPU's reads plus writes
@@ -49,6 +74,9 @@ struct Performance {
   /// Only `probe` simulates the copies that these limit.
   Rate local_copy_rate = Rate::gb_per_s(1e6);    ///< a kernel's copy inside one GPU
   Rate host_thread_rate = Rate::gb_per_s(10.5);  ///< one CPU thread's copy
+  /// If present, it replaces the fitted figures that describe a kernel: the launch, a thread
+  /// block's step and rate, and a GPU link's latency.
+  std::optional<MeteredCosts> metered;
 };
 
 }  // namespace lockstep

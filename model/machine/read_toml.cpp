@@ -44,6 +44,7 @@ class MachineReader {
     read_fabric();
     read_capabilities();
     read_performance();
+    read_metered_costs();
     read_engines();
     read_floors();
     read_calibrated_range();
@@ -248,9 +249,32 @@ class MachineReader {
       const auto value =
           find("performance." + parameter.name, parameter.essential && !from_preset_);
       if (!value) continue;
+      // The file's own figure for a kernel must not be hidden by its preset's metered one.
+      if (parameter.protocol || parameter.quantity == Quantity::time)
+        machine_.performance.metered.reset();
       parameter.set(machine_.performance,
                     value->number(parameter.quantity == Quantity::time ? 0 : kMinFigure,
                                   parameter.quantity == Quantity::share ? 1 : kMaxFigure));
+    }
+  }
+
+  void read_metered_costs() {
+    if (!file_.find("metered")) return;
+    MeteredCosts& costs = machine_.performance.metered.emplace();
+    const auto figure = [&](const std::string& key) {
+      const auto value = find("metered." + key, true);
+      return value ? value->number(key.ends_with("_us") ? 0 : kMinFigure, kMaxFigure) : 0;
+    };
+    costs.dispatch = Time{figure("dispatch_us")};
+    costs.hop = Time{figure("hop_us")};
+    for (std::size_t kind = 0; kind < costs.kernels.size(); ++kind) {
+      KernelCosts& kernel = costs.kernels[kind];
+      kernel.entry = Time{figure(fmt::format("{}.entry_us", kKernelKindNames[kind]))};
+      for (const Protocol protocol : every<Protocol>()) {
+        const std::string table = fmt::format("{}.{}.", kKernelKindNames[kind], protocol);
+        kernel.step[protocol] = Time{figure(table + "step_us")};
+        kernel.thread_block_rate[protocol] = Rate::gb_per_s(figure(table + "lane_gb_per_s"));
+      }
     }
   }
 

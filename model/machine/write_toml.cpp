@@ -103,7 +103,7 @@ std::string performance_tables(const Performance& performance) {
         fmt::format("{} = {:.6g}\n", parameter.name.substr(table ? name_of(*table).size() + 1 : 0),
                     parameter.get(performance));
   }
-  return text;
+  return text + (performance.metered ? metered_toml(*performance.metered) : "");
 }
 
 std::string engines_table(const CopyEngines& engines) {
@@ -130,6 +130,22 @@ std::string calibrated_table(const CalibratedRange& range) {
 }
 
 }  // namespace
+
+std::string metered_toml(const MeteredCosts& costs) {
+  std::string text = fmt::format("\n[metered]\ndispatch_us = {:.6g}\nhop_us = {:.6g}\n",
+                                 costs.dispatch.count(), costs.hop.count());
+  for (std::size_t kind = 0; kind < costs.kernels.size(); ++kind) {
+    const KernelCosts& kernel = costs.kernels[kind];
+    text += fmt::format("\n[metered.{}]\nentry_us = {:.6g}\n", kKernelKindNames[kind],
+                        kernel.entry.count());
+    for (const Protocol protocol : every<Protocol>()) {
+      text +=
+          fmt::format("{} = {{ step_us = {:.6g}, lane_gb_per_s = {:.6g} }}\n", protocol,
+                      kernel.step[protocol].count(), kernel.thread_block_rate[protocol].gb_per_s());
+    }
+  }
+  return text;
+}
 
 std::string machine_toml(const Machine& machine) {
   return fmt::format("version = {}\nname = {}\nsource = {}\nassumed = {}\n", kMachineFileVersion,

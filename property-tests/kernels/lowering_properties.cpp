@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "kernels/lowering.hpp"
 #include "kernels/plan_image.hpp"
 #include "model/names.hpp"
+#include "model/plan/lowering.hpp"
 #include "tests/rig/rig.hpp"
 
 namespace lockstep::test {
@@ -23,8 +23,8 @@ struct Planned {
     static std::vector<kernels::Endpoint> ends(kernels::kEndpointTableSize);
     return ends.data();
   }
-  std::optional<kernels::ShortPlan> lowered() const {
-    return kernels::lower(plan, topology.order_table(), topology.ranks(), table());
+  std::optional<ShortPlan> lowered() const {
+    return lower(plan, topology.order_table(), topology.ranks());
   }
 };
 
@@ -57,11 +57,11 @@ Planned any_short_plan() {
 
 RC_GTEST_PROP(Lowering, GivesEachThreadBlockTheCursorsPiecesAndFifos, ()) {
   const Planned job = any_short_plan();
-  const std::optional<kernels::ShortPlan> lowered = job.lowered();
+  const std::optional<ShortPlan> lowered = job.lowered();
   RC_ASSERT(lowered.has_value());
   const Program program = job.plan.program(job.topology);
   for (int block = 0; block < std::ssize(job.plan.thread_blocks); ++block) {
-    const kernels::ShortShape& shape = lowered->shapes[std::min(block, 1)];
+    const ShortShape& shape = lowered->shapes[std::min(block, 1)];
     const std::uint32_t row = block - shape.first_thread_block;
     for (Cursor at(program, block); !at.done(); at.advance()) {
       for (int index = 0; index < at.instruction().ports(); ++index) {
@@ -70,9 +70,8 @@ RC_GTEST_PROP(Lowering, GivesEachThreadBlockTheCursorsPiecesAndFifos, ()) {
         const Piece piece = at.piece(at.instruction().move_of(index));
         const auto ours = shape.piece_of(shape.window_of(row), piece.block);
         if (port.kind == PortKind::fifo) {
-          const int in_row = (sends ? kernels::kShortRanks : 0) + lockstep::index(port.peer);
-          RC_ASSERT(shape.ends - Planned::table() + row * kernels::kEndpointRow + in_row ==
-                    kernels::place_in_table(at.loop().protocol, port.channel, sends, port.peer));
+          RC_ASSERT(lowered->first_channels[std::min(block, 1)] + row == port.channel);
+          RC_ASSERT(lowered->protocol == at.loop().protocol);
           RC_ASSERT(((sends ? shape.sends_to : shape.receives_from) >> lockstep::index(port.peer) &
                      1U) == 1U);
           continue;

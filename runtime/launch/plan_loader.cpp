@@ -22,8 +22,7 @@ PlanLoader::PlanLoader(Mesh& mesh, backend::Device& device, const JobInfo& job, 
                stored_at<Rank>(arena_.store(std::as_bytes(topology_.order_table()))),
                topology_.ranks()} {
   // The CPU has no use for short kernels: its interpreter costs little, and copies with memcpy.
-  if (!device.info().is_gpu() || topology_.nodes() > 1 || topology_.ranks() > kernels::kShortRanks)
-    return;
+  if (!device.info().is_gpu() || topology_.nodes() > 1 || topology_.ranks() > kShortRanks) return;
   setting_.endpoint_table = stored_at<kernels::Endpoint>(
       arena_.take(Bytes{sizeof(kernels::Endpoint)} * kernels::kEndpointTableSize));
 }

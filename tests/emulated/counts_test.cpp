@@ -1,7 +1,8 @@
 // Caps on what the meter counts, which is the same in every run. docs/kernels.md has the figures.
+#include "model/machine/machine_file.hpp"
 #include "model/names.hpp"
 #include "tests/emulated/emulated_job.hpp"
-#include "tests/rig/metering.hpp"
+#include "tests/rig/metered_costs.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -47,6 +48,15 @@ TEST_F(Counts, ForEachFurtherSixteenBytes) {
   EXPECT_LE(steady_instructions(*code, ring("simple", 512_KiB)), 35);
   EXPECT_LE(steady_instructions(*code, ring("ll128", 512_KiB)), 142);
   EXPECT_LE(steady_instructions(*code, ring("ll", 512_KiB)), 245);
+}
+
+TEST_F(Counts, ThePresetsMeteredCostsAreThoseOfTodaysKernels) {
+  const MeteredCosts costs = preset("mi355x").performance.metered.value();
+  const std::vector<CostSample> samples = sample_costs(*code);
+  double sum = 0;
+  for (const CostSample& sample : samples) sum += std::abs(sample.error(costs));
+  EXPECT_LT(sum / static_cast<double>(samples.size()), 0.12)
+      << "benchmarks/kernels/critical-path --fit prints new figures";
 }
 
 TEST_F(Counts, TheListingAddsUpToTheTimeAndNamesSourceLines) {

@@ -103,10 +103,10 @@ void check_addresses(const kernels::Launch& launch) {
       {launch.context.counters, launch.context.status, launch.context.thread_block_status});
   for (std::size_t block = 0; std::cmp_less(block, launch.thread_blocks); ++block) {
     if (kernels::is_short(launch.kernel)) {
-      const kernels::ShortShape& shape = launch.shapes[std::min<std::size_t>(block, 1)];
+      const kernels::ShortWork& shape = launch.shapes[std::min<std::size_t>(block, 1)];
       const kernels::Endpoint* row =
           shape.ends + (block - shape.first_thread_block) * kernels::kEndpointRow;
-      const std::uint32_t used = shape.sends_to << kernels::kShortRanks | shape.receives_from;
+      const std::uint32_t used = shape.sends_to << kShortRanks | shape.receives_from;
       for (int port = 0; port < kernels::kEndpointRow; ++port) {
         if ((used >> port & 1U) != 0) check_fifo(row + port);
       }

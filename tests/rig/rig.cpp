@@ -75,7 +75,7 @@ Rig::Rig(Topology topology, const OpenDevice& open, std::uint64_t first_step)
     member.setting = {table,
                       upload(Rank{rank}, &Member::own, std::vector(table.begin(), table.end())),
                       topology_.ranks()};
-    if (topology_.nodes() > 1 || topology_.ranks() > kernels::kShortRanks) continue;
+    if (topology_.nodes() > 1 || topology_.ranks() > kShortRanks) continue;
     member.setting.endpoint_table = reinterpret_cast<kernels::Endpoint*>(
         member.own.take({kernels::kEndpointTableSize * sizeof(kernels::Endpoint)}));
   }

@@ -71,6 +71,7 @@ Calibration calibrate(const Machine& start, const Dataset& data,
                       const CalibrationOptions& options) {
   Calibration result{start};
   Machine& machine = result.machine;
+  machine.performance.metered.reset();  // measurements replace estimates
   const std::vector<std::string> taken = take_link_rates(machine, data.transfers);
   if (!taken.empty())
     result.notes.push_back(fmt::format("timed copies give {}", fmt::join(taken, ", ")));

@@ -122,6 +122,7 @@ class CandidateFilter {
   bool apply_rule(const Table& table, const Rule& rule);
   void give_channels(int channels);
   void apply_model();
+  void widen(Entry& entry) const;
   std::optional<int> least_channels() const {
     return is_stock(call_.collective) ? settings_.min_channels() : std::nullopt;
   }
@@ -278,6 +279,26 @@ void CandidateFilter::give_channels(int channels) {
   }
 }
 
+/// The planner's channels are those that RCCL would take. Where the machine knows what Lockstep's
+/// own kernels cost, a direct collective in one node doubles them for as long as that pays.
+void CandidateFilter::widen(Entry& entry) const {
+  constexpr double kLeastGain = 1.03;
+  if (!topology_.machine().performance.metered || topology_.nodes() > 1 ||
+      entry.choice.algorithm != Algorithm::direct || entry.choice.channels != 0 ||
+      is_point_to_point(call_.collective)) {
+    return;
+  }
+  entry.cost = price(entry.choice);
+  for (Choice wider = entry.choice;; entry.choice = wider) {
+    wider.channels = 2 * channels_used(topology_, call_, entry.choice);
+    if (wider.channels > topology_.capabilities().channels || obstacle(topology_, call_, wider))
+      return;
+    const Cost cost = price(wider);
+    if (cost.time * kLeastGain > entry.cost->time) return;
+    entry.cost = cost;
+  }
+}
+
 void CandidateFilter::apply_model() {
   // The engines' figures are assumed, so the model may not prefer them to what has been measured.
   const auto by_kernel = [](const Entry& entry) { return entry.choice.algorithm != Algorithm::ce; };
@@ -292,11 +313,14 @@ void CandidateFilter::apply_model() {
         [](const Entry&) { return "PCIe may not deliver its lines whole"; });
   }
   const std::ptrdiff_t rivals = left();
+  for (Entry& entry : entries_) {
+    if (entry.standing) widen(entry);
+  }
   if (rivals == 1) return;
   const Entry* best = nullptr;
   for (Entry& entry : entries_) {
     if (!entry.standing) continue;
-    entry.cost = price(entry.choice);
+    if (!entry.cost) entry.cost = price(entry.choice);
     if (best == nullptr || entry.cost->time < best->cost->time) best = &entry;
   }
   narrow(

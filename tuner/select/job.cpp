@@ -45,6 +45,7 @@ Settings JobOptions::applied_to(Settings settings) const {
   if (!protocols.empty())
     settings.protocols = Forced::by_flag("--proto", protocols, parse_protocols);
   settings.channels = channels;
+  settings.stock = stock;
   return settings;
 }
 

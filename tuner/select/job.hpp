@@ -20,6 +20,7 @@ struct JobOptions {
   Operator op = Operator::sum;
   int root = 0;
   bool registered = false;  ///< the buffers lie in symmetric windows
+  bool stock = false;       ///< predict RCCL or NCCL rather than Lockstep
 
   /// Sets `algorithms`. Copy engines need windows, so asking for `ce` alone also sets `registered`.
   void ask_for_algorithms(std::string list);

@@ -102,6 +102,7 @@ Machine Settings::applied_to(Machine machine) const {
   target.net_offload = net_offload.value_or(target.net_offload);
   if (cross_nic == 0) machine.fabric.kind = FabricKind::rail_only;
   machine.fabric.pxn = !pxn_disable;
+  if (stock) machine.performance.metered.reset();
   if (p2p_disable) {
     machine.interconnect = Interconnect::pcie;
     machine.links.clear();

@@ -59,6 +59,7 @@ struct Settings {
   Forced algorithms;
   Forced protocols;
   std::optional<int> channels;  ///< exactly this many; only a flag sets it
+  bool stock = false;           ///< predict RCCL or NCCL rather than Lockstep; only a flag sets it
   std::optional<int> min_nchannels;
   std::optional<int> max_nchannels;
   std::optional<int> min_ctas;

@@ -61,8 +61,10 @@ Time ArmPrices::between_sizes(JobShape job, bool registered, const Arm& arm, Byt
 Time ArmPrices::predicted(JobShape job, bool registered, const Arm& arm, Bytes bytes) {
   return remembered(times_, {job, registered, arm, bytes}, [&] {
     const Topology& topology =
-        remembered(topologies_, {Collective::allreduce, job.nodes, job.ranks},
-                   [&] { return topology_for(machine_, job); });
+        remembered(topologies_, {Collective::allreduce, job.nodes, job.ranks}, [&] {
+          const Settings whose{.stock = reader_ == Reader::stock};
+          return topology_for(whose.applied_to(machine_), job);
+        });
     Table table{.rules = {{.bands = {{.choices = arm.choices, .channels = arm.channels}}}}};
     if (reader_ == Reader::stock) {
       table.rules.push_back(

@@ -163,7 +163,10 @@ Topology topology_for(const Machine& machine, JobShape job) {
 }
 
 JobModel::JobModel(const Machine* machine, JobShape job) : job_(job) {
-  if (machine != nullptr) topology_ = topology_for(*machine, job);
+  if (machine == nullptr) return;
+  Machine fitted = *machine;  // the model fills gaps between logs, so it takes the logs' step costs
+  fitted.performance.metered.reset();
+  topology_ = topology_for(fitted, job);
 }
 
 std::optional<double> JobModel::log_time(const Arm& arm, Bytes bytes) const {

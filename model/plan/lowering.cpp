@@ -1,18 +1,18 @@
-#include "kernels/lowering.hpp"
+#include "model/plan/lowering.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/hash.hpp"
-#include "kernels/pack.hpp"
+#include "model/plan/cursor.hpp"
 
-namespace lockstep::kernels {
+namespace lockstep {
 namespace {
 
 using Steps = std::uint32_t;
 
-/// Offsets have 32 bits, and kNoPack is past them all.
-constexpr Bytes kLargestShortBuffer{kNoPack / 2};
+/// Offsets have 32 bits, and the kernels keep the highest ones to mean "nothing".
+constexpr Bytes kLargestShortBuffer = 1_GiB;
 
 constexpr std::array<Steps, 8> kFifoForms{
     ShortShape::kPushesOwn | ShortShape::kFolds,
@@ -186,19 +186,21 @@ class ShapeSteps {
 
 class Lowering {
  public:
-  Lowering(const Plan& plan, std::span<const Rank> order_table, int ranks, Endpoint* table)
+  Lowering(const Plan& plan, std::span<const Rank> order_table, int ranks)
       : plan_(plan),
         program_{plan.thread_blocks.data(), plan.loops.data(), plan.instructions.data(),
                  plan.walks.data(),         plan.ports.data(), order_table.data()},
         uses_(fifo_uses(plan)),
         ranks_(ranks),
-        table_(table),
         in_windows_(plan.thread_blocks.front().loops > 1) {}
 
-  Kernel kernel() const {
-    if (in_windows_) return Kernel::short_windows;
-    return PerProtocol<Kernel>{Kernel::short_ll, Kernel::short_ll128,
-                               Kernel::short_simple}[protocol()];
+  ShortPlan plan_of(const ShortShape& first, const ShortShape& rest) const {
+    const auto channel = [&](const ShortShape& shape) -> int {
+      return std::ranges::find(uses_, static_cast<int>(shape.first_thread_block),
+                               &FifoUse::thread_block)
+          ->fifo.channel;
+    };
+    return {protocol(), in_windows_, {first, rest}, {channel(first), channel(rest)}};
   }
 
   /// Of the thread blocks from `first` to just before `last`.
@@ -206,7 +208,6 @@ class Lowering {
     const auto use = std::ranges::find(uses_, first, &FifoUse::thread_block);
     std::optional<ShortShape> shape = windows_of(first, last);
     if (!shape || use == uses_.end()) return std::nullopt;
-    shape->ends = table_ + place_in_table(protocol(), use->fifo.channel, false, Rank{0});
     for (const FifoUse& each : uses_) {
       if (each.thread_block != first) continue;
       if (each.fifo.sender == each.fifo.receiver) return std::nullopt;
@@ -270,25 +271,22 @@ class Lowering {
   Program program_;
   std::vector<FifoUse> uses_;
   int ranks_;
-  Endpoint* table_;
   bool in_windows_;
 };
 
 }  // namespace
 
-std::optional<ShortPlan> lower(const Plan& plan, std::span<const Rank> order_table, int ranks,
-                               Endpoint* table) {
+std::optional<ShortPlan> lower(const Plan& plan, std::span<const Rank> order_table, int ranks) {
   const auto thread_blocks = static_cast<int>(plan.thread_blocks.size());
-  if (thread_blocks == 0 || ranks > kShortRanks || plan.calls.size() > kFewBindings)
-    return std::nullopt;
-  const Lowering lowering(plan, order_table, ranks, table);
+  if (thread_blocks == 0 || ranks > kShortRanks || plan.calls.size() > 2) return std::nullopt;
+  const Lowering lowering(plan, order_table, ranks);
   if (const auto whole = lowering.shape_of(0, thread_blocks))
-    return ShortPlan{lowering.kernel(), {*whole, *whole}};
+    return lowering.plan_of(*whole, *whole);
   if (thread_blocks == 1) return std::nullopt;
   const auto first = lowering.shape_of(0, 1);
   const auto rest = first ? lowering.shape_of(1, thread_blocks) : std::nullopt;
   if (!rest) return std::nullopt;
-  return ShortPlan{lowering.kernel(), {*first, *rest}};
+  return lowering.plan_of(*first, *rest);
 }
 
-}  // namespace lockstep::kernels
+}  // namespace lockstep

@@ -10,15 +10,16 @@
 //   gather  copies what each rank in `receives_from` sent into that rank's block of the output.
 //
 // In symmetric windows it meets its peers, does a push or a fold straight on their buffers, and
-// meets them again. kernels/lowering.hpp finds the shape that has the same steps as a plan. Since
+// meets them again. lowering.hpp finds the shape that has the same steps as a plan. Since
 // the FIFOs and their formats are the interpreter's, each rank may use either kernel for any call.
 #pragma once
 
 #include <cstdint>
 
-#include "kernels/endpoint.hpp"
+namespace lockstep {
 
-namespace lockstep::kernels {
+/// The most ranks that a short kernel serves, all in one node.
+inline constexpr int kShortRanks = 8;
 
 struct ShortShape {
   /// Bits of `steps`.
@@ -29,7 +30,6 @@ struct ShortShape {
   static constexpr std::uint32_t kShares = 16;
   static constexpr std::uint32_t kGathers = 32;
 
-  Endpoint* ends;            ///< the first channel's row of the table
   std::uint64_t input_base;  ///< where the first window of the first block starts
   std::uint64_t output_base;
   std::uint32_t call;
@@ -79,4 +79,4 @@ struct ShortShape {
   static constexpr std::uint32_t smaller(std::uint32_t a, std::uint32_t b) { return b < a ? b : a; }
 };
 
-}  // namespace lockstep::kernels
+}  // namespace lockstep

@@ -56,6 +56,7 @@ struct ProbeFlags {
   bool strict = false;
   std::optional<bool> summary;
   std::string report;
+  std::string saved_machine;
   Format format = Format::table;
 };
 
@@ -191,7 +192,7 @@ Exit run_probe(const ProbeFlags& flags, const CLI::App& app) {
 
   probe::Results results{backend->site(), backend->origin()};
   if (backend->leads()) {
-    check_outputs({flags.report}, {request.origin, flags.shape.machine});
+    check_outputs({flags.report, flags.saved_machine}, {request.origin, flags.shape.machine});
     warn(options.warnings);
     warn_of_site(results.site, request.preset);
   }
@@ -206,6 +207,9 @@ Exit run_probe(const ProbeFlags& flags, const CLI::App& app) {
   print_probe(flags.format, results, request.preset,
               flags.summary.value_or(isatty(STDOUT_FILENO) != 0 && is_long(results)));
   if (!flags.report.empty()) page_of(results, "Probe: " + flags.what).save(flags.report);
+  if (!flags.saved_machine.empty()) {
+    write_file(flags.saved_machine, machine_toml(results.degraded_machine()));
+  }
 
   return results.failed() || (flags.strict && !results.findings.empty()) ? Exit::finding
                                                                          : Exit::fine;
@@ -309,6 +313,10 @@ Action declare_probe(CLI::App& app) {
          "--all", [&flags] { flags.summary = false; }, "Print every transfer, even on a terminal")
       ->excludes("--summary");
   app.add_option("--report", flags.report, "Write an HTML page with heat maps")->type_name("FILE");
+  app.add_option(
+         "--save-machine", flags.saved_machine,
+         "Write a machine file that lists the slow and dead NICs and links, for plans to use")
+      ->type_name("FILE");
   add_format_option(app, flags.format);
   return [owner, &app] { return run_probe(*owner, app); };
 }

@@ -187,7 +187,10 @@ class Diagnoser {
         if (alike) names.push_back(suspect_name(suspect, site_));
       }
       const double factor = blame(fmt::format("{}", fmt::join(names, " or ")), explained);
-      if (names.size() == 1) findings_.back().fault = planting(worst->first, factor);
+      if (names.size() == 1) {
+        findings_.back().fault = planting(worst->first, factor);
+        findings_.back().part = as_degraded(worst->first, site_, factor);
+      }
       for (const int i : explained) {
         for (const Suspect& suspect : finder_.suspects_in(evidence_[i].reading->transfer))
           count(records_.at(suspect), i, bar, -1);

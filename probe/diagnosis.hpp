@@ -11,6 +11,7 @@ struct Finding {
   std::string culprit;
   std::string symptom;  ///< "runs at 25% of the usual rate in 31 transfers"
   std::string fault;    ///< the --fault that plants it in the simulator, if there is one
+  std::optional<DegradedPart> part;  ///< for a machine file, if it is one NIC or GPU link
 };
 
 /// A transfer is slow if it is more than `tolerance` under the usual rate for its kind. Sets each

@@ -21,6 +21,8 @@ struct Results {
   /// A sentence for each finding, for the floors that were missed besides, and for a fabric that
   /// limits the rates. Only without any of these is there one that says "healthy".
   std::vector<std::string> verdict() const;
+  /// The site's machine, with the NICs and GPU links that were found slow or dead.
+  Machine degraded_machine() const;
 };
 
 /// Readings laid out by source and destination.

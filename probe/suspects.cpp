@@ -1,5 +1,7 @@
 #include "probe/suspects.hpp"
 
+#include <algorithm>
+
 namespace lockstep::probe {
 
 using tuner::Part;
@@ -45,6 +47,23 @@ std::string planting(const Suspect& suspect, double factor) {
     case Kind::link: return fmt::format("{}-link:{}:{}:{}{}", state, node, a, b, tail);
     default: return "";
   }
+}
+
+std::optional<DegradedPart> as_degraded(const Suspect& suspect, const Site& site, double factor) {
+  const Node& node = site.nodes[suspect.node];
+  const bool is_simulated = node.host == fmt::format("node {}", suspect.node);
+  DegradedPart part{
+      .node = suspect.node, .host = is_simulated ? "" : node.host, .speed = std::min(factor, 1.0)};
+  if (suspect.kind == Kind::nic) {
+    const std::vector<Nic>& nics = site.machine.nics;
+    const auto named = std::ranges::find(nics, node.nics[suspect.a].name, &Nic::name);
+    part.nic = named != nics.end() ? static_cast<int>(named - nics.begin()) : suspect.a;
+    return part;
+  }
+  part.gpus = {suspect.a, suspect.b};
+  const auto joins = [&](GpuLink link) { return link.from == suspect.a && link.to == suspect.b; };
+  if (suspect.kind == Kind::link && std::ranges::any_of(site.machine.links, joins)) return part;
+  return std::nullopt;
 }
 
 SuspectFinder::SuspectFinder(const Machine& machine) : cluster_(machine, 1) {

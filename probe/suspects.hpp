@@ -29,6 +29,9 @@ std::string suspect_name(const Suspect& suspect, const Site& site);
 /// The --fault that multiplies its rate by `factor`; empty if the simulator has none.
 std::string planting(const Suspect& suspect, double factor);
 
+/// Nothing unless it is a NIC or a GPU link that the site's machine has.
+std::optional<DegradedPart> as_degraded(const Suspect& suspect, const Site& site, double factor);
+
 class SuspectFinder {
  public:
   explicit SuspectFinder(const Machine& machine);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/plural.hpp"
+#include "model/machine/degraded.hpp"
 #include "probe/results.hpp"
 
 namespace lockstep::probe {
@@ -63,6 +64,14 @@ bool Results::failed() const {
           }).empty();
 }
 
+Machine Results::degraded_machine() const {
+  Machine machine = site.machine;
+  for (const Finding& finding : findings) {
+    if (finding.part) degrade(machine, *finding.part);
+  }
+  return machine;
+}
+
 std::string Results::headline() const {
   constexpr std::size_t kMostNamed = 3;
   std::vector<std::string> parts;
@@ -87,7 +96,7 @@ std::string Results::headline() const {
 std::vector<std::string> Results::verdict() const {
   std::vector<std::string> lines;
   lines.reserve(findings.size());
-  for (const auto& [culprit, symptom, fault] : findings) {
+  for (const auto& [culprit, symptom, fault, part] : findings) {
     lines.push_back(fmt::format("culprit: {} {}{}", culprit, symptom,
                                 fault.empty() ? "" : "; simulate it with --fault " + fault));
   }

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backend/sim/adaptation.hpp"
 #include "backend/sim/engines.hpp"
 #include "runtime/bootstrap/packet.hpp"
 
@@ -43,7 +44,7 @@ SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
                             const sim::RunOptions& options) {
   const Topology& topology = job.topology();
   const tuner::Settings& settings = job.selector().settings();
-  const Cluster cluster(topology.machine(), topology.nodes());
+  const sim::FailedOver site = sim::after_failover(topology, options);
   const auto simulate_with = [&](Bytes chunk, const sim::RunOptions& how) {
     const auto rounds_of = [&](Rank rank) {
       const Call call = one_sided::exchange_call(size, job.options().type, topology.ranks(), rank,
@@ -51,10 +52,10 @@ SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
       return one_sided::plan_rounds(topology, one_sided::exchange_operations(topology, call, rank),
                                     rank, chunk);
     };
-    return sim::simulate_rounds({cluster, topology, rounds_of, {}, settings.ce_batch}, how);
+    return sim::simulate_rounds({site.cluster, topology, rounds_of, {}, settings.ce_batch}, how);
   };
-  const sim::RunResult result = simulate_with(settings.ce_chunk, options);
-  sim::RunOptions untraced = options;
+  const sim::RunResult result = simulate_with(settings.ce_chunk, site.options);
+  sim::RunOptions untraced = site.options;
   untraced.trace = nullptr;
   return {.bytes = size,
           .choice = {Algorithm::ce},

@@ -127,7 +127,9 @@ Fault parse_fault(std::string_view text) {
 
 std::vector<Rate> capacities(const Cluster& cluster, std::span<const Fault> faults) {
   std::vector<Rate> rates(cluster.resources());
-  for (int id = 0; id < cluster.resources(); ++id) rates[id] = cluster.rate(Resource{id});
+  for (int id = 0; id < cluster.resources(); ++id) {
+    rates[id] = cluster.rate(Resource{id}) * cluster.speed(Resource{id});
+  }
   for (const Fault& fault : faults) {
     if (is_of_rank(fault.kind)) continue;
     for (const Resource resource : struck_by(cluster, fault)) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/hash.hpp"
+#include "model/machine/degraded.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -39,13 +40,14 @@ class SoloRuns {
       places.push_back({own_number[job_.place(rank).node], job_.place(rank).gpu});
       gpus.push_back(places.back().gpu);
     }
-    if (nodes.size() > 1 || std::ranges::count(options_.faults, nodes[0], &Fault::node) > 0) {
+    if (nodes.size() > 1 || std::ranges::count(options_.faults, nodes[0], &Fault::node) > 0 ||
+        std::ranges::count(job_.machine().degraded, nodes[0], &DegradedPart::node) > 0) {
       return run(cluster_, std::move(places), std::move(nodes), options_);
     }
 
     // Healthy nodes are alike, so one run on a cluster of one serves them all.
     if (!inside_node_.contains(gpus)) {
-      inside_node_[gpus] = run(Cluster(job_.machine(), 1), std::move(places), {},
+      inside_node_[gpus] = run(Cluster(among_nodes(job_.machine(), {}), 1), std::move(places), {},
                                {.method = options_.method, .progress = options_.progress});
     }
     LinkDemand demand = inside_node_[gpus];
@@ -57,7 +59,7 @@ class SoloRuns {
  private:
   LinkDemand run(const Cluster& cluster, std::vector<Place> places, std::vector<int> nodes,
                  const RunOptions& options) const {
-    const Topology topology(job_.machine(), std::move(places));
+    const Topology topology(among_nodes(job_.machine(), nodes), std::move(places));
     const Planned planned = planner_(topology, operation_);
     return {planned.choice,
             simulate({cluster, topology, planned.plan_of, std::move(nodes)}, options)};

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "backend/sim/adaptation.hpp"
 #include "backend/sim/engines.hpp"
 #include "backend/sim/fold.hpp"
 #include "backend/sim/timing.hpp"
@@ -146,8 +147,8 @@ RunResult simulate(const CallOnCluster& job, const RunOptions& options) {
 
 RunResult simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
                    const RunOptions& options) {
-  const Cluster cluster(topology.machine(), topology.nodes());
-  return simulate({cluster, topology, std::move(plan_of)}, options);
+  const auto [cluster, remaining] = after_failover(topology, options);
+  return simulate({cluster, topology, std::move(plan_of)}, remaining);
 }
 
 RunResult simulate(const Topology& topology, Collective collective, Bytes size, DataType type,

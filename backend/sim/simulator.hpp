@@ -30,6 +30,9 @@ struct RunOptions {
   /// `folded` gives way to `priced` when too few thread blocks are alike.
   Method method = Method::folded;
   std::vector<Fault> faults;
+  /// If set, proxies move a dead NIC's connections, once they have taken this long to notice it.
+  /// It is for a job that has the cluster to itself.
+  std::optional<Time> failover;
   ProgressFunction progress;
   Trace* trace = nullptr;  ///< receives the steps of one of each set of like thread blocks
 };

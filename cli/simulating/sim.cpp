@@ -25,6 +25,7 @@ struct SimFlags : SimOptions {
   std::vector<std::string> names;
   int jobs = 1;
   bool uneven = false;
+  std::optional<Time> failover;
 };
 
 /// One for each machine and node count. A deque, since a job cannot be moved.
@@ -86,6 +87,7 @@ void run_sim(const SimFlags& flags) {
   };
   const auto work = [&](std::size_t row, bool in_leader) {
     sim::RunOptions options = common;
+    options.failover = flags.failover;
     Trace trace;
     if (!flags.trace.empty()) options.trace = &trace;
     options.progress = [&](std::string_view stage, double fraction) {
@@ -135,6 +137,13 @@ Action declare_sim(CLI::App& app) {
   flags->add_to(app);
   flags->sweep.add_to(app);
   add_uneven_flag(app, flags->uneven);
+  app.add_option_function<double>(
+         "--failover", [&failover = flags->failover](double ms) { failover = Time{ms * 1000}; },
+         "Move a dead NIC's connections after so many milliseconds; 0 for the calls that follow")
+      ->type_name("MS")
+      ->check(CLI::Range(0.0, 60'000.0))
+      ->needs("--fault")
+      ->excludes("--adapt");
   take_list(app, "--machine", flags->machines);
   take_list(app, "--nodes", flags->node_counts)
       ->check(CLI::Range(1, kMaxRanks))

@@ -1,5 +1,6 @@
 #include "cli/simulating/sim_options.hpp"
 
+#include "backend/sim/adaptation.hpp"
 #include "base/files.hpp"
 #include "base/plural.hpp"
 #include "base/text.hpp"
@@ -7,6 +8,15 @@
 #include "report/timeline.hpp"
 
 namespace lockstep::cli {
+namespace {
+
+std::vector<sim::Fault> parsed_faults(std::span<const std::string> texts) {
+  std::vector<sim::Fault> faults;
+  for (const std::string& text : texts) faults.push_back(sim::parse_fault(text));
+  return faults;
+}
+
+}  // namespace
 
 void SimOptions::add_to(CLI::App& app) {
   shape.add_to(app);
@@ -18,6 +28,9 @@ void SimOptions::add_to(CLI::App& app) {
   app.add_option("--fault", faults, fmt::format("May be repeated. One of {}", sim::kFaultForms))
       ->allow_extra_args(false)
       ->type_name("FAULT");
+  app.add_flag("--adapt", adapt,
+               "Plan as a job would that knew of its slow and dead NICs and links")
+      ->needs("--fault");
   app.add_option_function<std::string>(
       "--placement", [this](const std::string& name) { placement = parse<Placement>(name); },
       "block (default): ranks fill each node in turn; cyclic: they are dealt to the nodes; random: "
@@ -30,12 +43,14 @@ void SimOptions::add_to(CLI::App& app) {
 }
 
 Topology SimOptions::topology(const ShapeOptions& where) const {
-  return placed(where.topology(), placement, seed);
+  Topology healthy = placed(where.topology(), placement, seed);
+  return adapt ? sim::adapted_to(healthy, parsed_faults(faults)) : std::move(healthy);
 }
 
 sim::RunOptions SimOptions::simulation() const {
   sim::RunOptions options{.method = exact ? sim::Method::exact : sim::Method::folded};
-  for (const std::string& fault : faults) options.faults.push_back(sim::parse_fault(fault));
+  options.faults = parsed_faults(faults);
+  if (adapt) std::erase_if(options.faults, sim::can_be_planned_for);
   return options;
 }
 

@@ -22,6 +22,7 @@ struct SimOptions {
   Format format = Format::table;
   bool exact = false;
   std::vector<std::string> faults;
+  bool adapt = false;
   Placement placement = Placement::block;
   std::optional<std::uint64_t> seed;
   std::string trace;
@@ -30,7 +31,7 @@ struct SimOptions {
   /// The object must stay in place until the flags are parsed.
   void add_to(CLI::App& app);
 
-  /// The ranks of `where`, placed as the flags say.
+  /// The ranks of `where`, placed as the flags say. With --adapt, it knows of the faults.
   Topology topology(const ShapeOptions& where) const;
   /// All but the progress function and the trace. Throws BadInput.
   sim::RunOptions simulation() const;

@@ -12,6 +12,8 @@ namespace {
 constexpr int kSampledNodes = 4;
 /// No further node is sampled once the plans have had this many ports.
 constexpr std::size_t kSampledPorts = 50'000;
+/// Not 0, so that choices can still be compared where there is no way round it.
+constexpr double kSpeedOfDeadLink = 1e-6;
 
 /// Calls `visit(cursor, thread_block, ordinal)` at the first step of each instruction. `ordinal`
 /// counts the instructions of a thread block. An all-reduce's short last blocks are taken as full.
@@ -124,6 +126,9 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
 
 void PlanSample::choose_nodes() {
   nodes_ = {has_root(call_.collective) ? topology_.place(call_.root).node : 0};
+  for (const DegradedPart& part : topology_.machine().degraded) {
+    if (part.node < topology_.nodes() && nodes_.size() < kSampledNodes) index_in(nodes_, part.node);
+  }
   for (int node = 0; node < std::min(kSampledNodes, topology_.nodes()); ++node) {
     index_in(nodes_, node);
   }
@@ -191,11 +196,14 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
           port_bytes(topology_.machine(), at.loop().protocol, port, payload) * copies;
       const auto hop = static_cast<std::size_t>(path.hop);
       for (const Resource resource : path.resources()) {
-        totals_[resource][hop] += static_cast<double>(wire.count) * steps;
+        // A byte on a degraded link counts for as many as a sound one would carry meanwhile.
+        const double load =
+            static_cast<double>(wire.count) / std::max(cluster_.speed(resource), kSpeedOfDeadLink);
+        totals_[resource][hop] += load * steps;
         if (!own_transfer) continue;
-        bursts_[{resource, phase, kAllChains}][hop] += static_cast<double>(wire.count);
+        bursts_[{resource, phase, kAllChains}][hop] += load;
         if (const int chain = chain_of(port, path, phase); chain != kAllChains)
-          bursts_[{resource, phase, chain}][hop] += static_cast<double>(wire.count);
+          bursts_[{resource, phase, chain}][hop] += load;
       }
     }
   });

@@ -5,12 +5,16 @@
 #include <numeric>
 
 #include "base/hash.hpp"
+#include "model/machine/degraded.hpp"
 
 namespace lockstep {
 namespace {
 
 /// A node's parts begin with these for each GPU. Two for each NIC follow, and then the GPU links.
 constexpr int kPartsPerGpu = 3;
+
+/// A degraded NIC keeps a whole number of eighths of its channels.
+constexpr int kSharesOfNic = 8;
 
 void check_fabric(const Fabric& fabric) {
   if (fabric.nodes_per_leaf < 1 || fabric.nodes_per_leaf > kMaxRanks) {
@@ -31,6 +35,11 @@ void check_fabric(const Fabric& fabric) {
 int whole_groups(int members, int group) { return (members + group - 1) / group; }
 
 }  // namespace
+
+int nic_turn(const Machine& machine, int from_gpu, int to_gpu, int channel) {
+  const auto rings = static_cast<int>(machine.gpus.size());
+  return channel / rings + channel % rings + (to_gpu - from_gpu + rings) % rings;
+}
 
 int pcie_distance(const Attachment& a, const Attachment& b) {
   if (a.numa != b.numa) return 2;
@@ -69,6 +78,7 @@ Cluster::Cluster(Machine machine, int nodes) : machine_(std::move(machine)), nod
   lay_gpu_links();
   choose_nics();
   lay_fabric();
+  mark_degraded_parts();
 }
 
 int Cluster::add_part(ResourceKind kind, Rate rate, std::string name) {
@@ -123,6 +133,28 @@ void Cluster::choose_nics() {
     nics_of_[gpu].assign(shared.begin() + first, shared.begin() + last);
     for (const int nic : nics_of_[gpu]) gpu_of_[nic] = gpu;
   }
+  for (int nic = 0; nic < std::ssize(gpu_of_); ++nic) {
+    if (std::ranges::count(nics_of_[gpu_of_[nic]], nic) > 0) rails_.push_back(nic);
+  }
+}
+
+void Cluster::mark_degraded_parts() {
+  for (const DegradedPart& part : machine_.degraded) {
+    if (part.node >= nodes_) continue;
+    if (part.nic) {
+      for (const Direction way : {out, in}) speeds_[nic({part.node, *part.nic}, way)] = part.speed;
+      continue;
+    }
+    const auto [a, b] = part.gpus;
+    for (const int pair : {a * gpus() + b, b * gpus() + a}) {
+      for (const int link : links_[pair]) speeds_[on_node(part.node, link)] = part.speed;
+    }
+  }
+}
+
+double Cluster::speed(Resource resource) const {
+  const auto known = speeds_.find(resource);
+  return known != speeds_.end() ? known->second : 1;
 }
 
 void Cluster::lay_fabric() {
@@ -205,12 +237,45 @@ int Cluster::nearest_nic(int gpu, int channel) const {
   return nics_of_[gpu][channel % nics_of_[gpu].size()];
 }
 
-Crossing Cluster::crossing(int from_gpu, int to_gpu, int channel) const {
-  const int own = nearest_nic(from_gpu, channel);
-  const int entry = nearest_nic(to_gpu, channel);
+Crossing Cluster::crossing(Place from, Place to, int channel) const {
+  Crossing via{from.gpu, nearest_nic(from.gpu, channel), nearest_nic(to.gpu, channel)};
   const Fabric& fabric = machine_.fabric;
-  if (fabric.kind != FabricKind::rail_only || own == entry) return {from_gpu, own, entry};
-  return {fabric.pxn ? gpu_of_[entry] : from_gpu, entry, entry};
+  if (fabric.kind == FabricKind::rail_only && via.exit_nic != via.entry_nic) {
+    via = {fabric.pxn ? gpu_of_[via.entry_nic] : from.gpu, via.entry_nic, via.entry_nic};
+  }
+  return machine_.degraded.empty() ? via : by_speed(via, from, to, channel);
+}
+
+/// The channels that the nearest NICs cannot carry are dealt to the fastest rails, since every kind
+/// of fabric joins the two ends of a rail.
+Crossing Cluster::by_speed(Crossing nearest, Place from, Place to, int channel) const {
+  const auto speed_of = [&](int exit, int entry) {
+    return std::min(nic_speed(machine_, from.node, exit), nic_speed(machine_, to.node, entry));
+  };
+  const double own = speed_of(nearest.exit_nic, nearest.entry_nic);
+  if (own == 1) return nearest;
+  double sum = 0;
+  double best = 0;
+  for (const int rail : rails_) {
+    sum += speed_of(rail, rail);
+    best = std::max(best, speed_of(rail, rail));
+  }
+  const int turn = nic_turn(machine_, from.gpu, to.gpu, channel);
+  if (own > 0) {
+    if (own >= kLeastUsefulSpeed * best) return nearest;
+    const double kept = std::floor(kSharesOfNic * own * static_cast<double>(rails_.size()) / sum);
+    if (kSharesOfNic - turn % kSharesOfNic <= kept) return nearest;
+  }
+
+  const bool may_change_rails = best == 0 && machine_.fabric.kind != FabricKind::rail_only;
+  std::vector<Crossing> others;
+  for (const int exit : rails_) {
+    for (const int entry : rails_) {
+      const bool fast = speed_of(exit, entry) > kLeastUsefulSpeed * best;
+      if (fast && (exit == entry || may_change_rails)) others.push_back({from.gpu, exit, entry});
+    }
+  }
+  return others.empty() ? nearest : others[turn % others.size()];
 }
 
 int Cluster::leaf(NicPlace place) const {
@@ -221,7 +286,9 @@ int Cluster::leaf(NicPlace place) const {
 
 void Cluster::cross_node(Route& route, Place from, int to) const {
   if (from.gpu == to) return route.add(memory(from));
-  const auto joined = [&](int a, int b) { return !links_[a * gpus() + b].empty(); };
+  const auto joined = [&](int a, int b) {
+    return !links_[a * gpus() + b].empty() && link_speed(machine_, from.node, a, b) > 0;
+  };
   const auto cross = [&](int a, int b) {
     for (const int part : links_[a * gpus() + b]) route.add(on_node(from.node, part));
   };
@@ -266,7 +333,7 @@ Route Cluster::route(Place from, Place to, int channel) const {
     cross_node(route, from, to.gpu);
     return route;
   }
-  const Crossing via = crossing(from.gpu, to.gpu, channel);
+  const Crossing via = crossing(from, to, channel);
   if (via.exit_gpu != from.gpu) cross_node(route, from, via.exit_gpu);
   route.add(pcie({from.node, via.exit_gpu}, out));
   cross_fabric(route, {from.node, via.exit_nic}, {to.node, via.entry_nic});

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -57,6 +58,10 @@ struct Crossing {
   int entry_nic;
 };
 
+/// Deals channels to NICs: take this modulo their number. It counts up by one from a channel to the
+/// next, and also from one channel of a ring to that ring's next, so both kinds of load are spread.
+int nic_turn(const Machine& machine, int from_gpu, int to_gpu, int channel);
+
 /// 0 under one PCIe switch, 1 under one CPU, and 2 otherwise.
 int pcie_distance(const Attachment& a, const Attachment& b);
 
@@ -77,6 +82,8 @@ class Cluster {
   int resources_per_node() const { return static_cast<int>(parts_.size()); }
   ResourceKind kind(Resource resource) const;
   Rate rate(Resource resource) const;
+  /// The share of that rate which the resource is known to have: 1 unless it is degraded.
+  double speed(Resource resource) const;
   /// The same resource on node 0, or nothing if it belongs to the fabric.
   std::optional<Resource> on_first_node(Resource resource) const;
   /// "node 3 NIC 2 out", "node 0 xGMI 1>4".
@@ -85,14 +92,17 @@ class Cluster {
   /// Inside a node: the direct link, else through one other GPU, else PCIe. Between nodes: the
   /// nearest NICs, of which `channel` picks one if a GPU has several to itself. On a rail-only
   /// fabric, data for another rail first goes to the local GPU on that rail (PXN), or without
-  /// PXN over PCIe to that rail's NIC.
+  /// PXN over PCIe to that rail's NIC. Routes go round links that are known to be dead, and a
+  /// degraded NIC keeps only its share of the channels.
   /// Throws BadInput between nodes that have no NIC.
   Route route(Place from, Place to, int channel = 0) const;
   /// From NIC to NIC, which may be the same. Throws BadInput if the fabric does not join them.
   Route route(NicPlace from, NicPlace to) const;
 
   int nearest_nic(int gpu, int channel = 0) const;
-  Crossing crossing(int from_gpu, int to_gpu, int channel) const;
+  Crossing crossing(Place from, Place to, int channel) const;
+  /// Those that some GPU sends by.
+  const std::vector<int>& rails() const { return rails_; }
 
   enum Direction : std::uint8_t { out, in };
   Resource memory(Place place) const;
@@ -126,6 +136,8 @@ class Cluster {
   void lay_gpu_links();
   void choose_nics();
   void lay_fabric();
+  void mark_degraded_parts();
+  Crossing by_speed(Crossing nearest, Place from, Place to, int channel) const;
   int gpus() const { return static_cast<int>(machine_.gpus.size()); }
 
   int site(int node) const { return sites_.empty() ? node : sites_[node]; }
@@ -140,6 +152,8 @@ class Cluster {
   std::vector<std::vector<int>> nics_of_;  ///< [gpu]
   std::vector<int> gpu_of_;                ///< [nic]: who forwards for it
   std::vector<int> sites_;                 ///< [node]: its position in the fabric, if scattered
+  std::vector<int> rails_;
+  std::map<Resource, double> speeds_;  ///< of the degraded ones
   Tier uplinks_;
   Tier core_;
 };

@@ -1,6 +1,7 @@
 // One node of a cluster: its GPUs and NICs, and how they are joined.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,6 +38,15 @@ struct GpuLink {
   int from;
   int to;
   int width = 1;  ///< parallel links
+};
+
+/// A NIC, or the link between two GPUs, that is slower on one node than on the rest.
+struct DegradedPart {
+  int node = 0;
+  std::string host;  ///< if not empty, a real job finds the node by this name
+  std::optional<int> nic;
+  std::array<int, 2> gpus{};  ///< the link's ends, if it is no NIC
+  double speed = 0;           ///< as a share of the usual, in both directions; 0 if it is dead
 };
 
 /// The jobs whose measurements a machine's performance was fitted to.
@@ -82,6 +92,7 @@ struct Machine {
   std::vector<Attachment> gpus;
   std::vector<GpuLink> links;
   std::vector<Nic> nics;
+  std::vector<DegradedPart> degraded;
   Capabilities capabilities;
   Performance performance;
   CopyEngines engines;

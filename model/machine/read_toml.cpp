@@ -1,4 +1,4 @@
-
+#include <algorithm>
 #include <climits>
 #include <filesystem>
 #include <utility>
@@ -6,6 +6,7 @@
 #include "base/toml_reader.hpp"
 #include "model/fifo.hpp"
 #include "model/machine/cluster.hpp"
+#include "model/machine/degraded.hpp"
 #include "model/machine/machine_file.hpp"
 #include "model/machine/parameters.hpp"
 #include "model/machine/topology.hpp"
@@ -41,6 +42,7 @@ class MachineReader {
     read_identity();
     read_gpus();
     read_nics();
+    read_degraded_parts();
     read_fabric();
     read_capabilities();
     read_performance();
@@ -177,6 +179,37 @@ class MachineReader {
     attachments.reserve(nics.size());
     for (Nic& nic : nics) attachments.push_back(&nic.attachment);
     read_attachments("nics", attachments);
+  }
+
+  void read_degraded_parts() {
+    const auto list = file_.find("degraded");
+    if (!list || !missing_.empty()) return;
+    for (const TomlValue& entry : list->list()) {
+      TomlReader keys(entry);
+      const auto node = keys.find("node");
+      const auto host = keys.find("host");
+      const auto nic = keys.find("nic");
+      const auto gpus = keys.find("gpus");
+      const auto speed = keys.find("speed");
+      keys.refuse_unknown_keys();
+      if (!speed || !(node || host) || nic.has_value() == gpus.has_value()) {
+        entry.refuse("needs a speed, a node or a host, and either a nic or two gpus");
+      }
+      DegradedPart part{.node = node ? node->integer(0, kMaxRanks) : kMaxRanks,
+                        .host = host ? host->text() : "",
+                        .speed = speed->number(0, 1)};
+      if (nic) part.nic = nic->integer(0, static_cast<int>(machine_.nics.size()) - 1);
+      if (gpus) part.gpus = linked_gpus(*gpus);
+      degrade(machine_, part);
+    }
+  }
+
+  std::array<int, 2> linked_gpus(const TomlValue& pair) const {
+    const std::array ends{pair.list(2)[0].integer(0, kMaxDevicesPerNode),
+                          pair.list(2)[1].integer(0, kMaxDevicesPerNode)};
+    const auto joins = [&](GpuLink link) { return link.from == ends[0] && link.to == ends[1]; };
+    if (std::ranges::none_of(machine_.links, joins)) pair.refuse("must be the ends of one link");
+    return ends;
   }
 
   void read_fabric() {

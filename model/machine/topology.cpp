@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "model/fifo.hpp"
+#include "model/machine/degraded.hpp"
 #include "model/machine/tours.hpp"
 #include "model/names.hpp"
 
@@ -39,12 +41,13 @@ std::vector<int> even_layout(int nodes, int ranks_per_node) {
 
 /// The links among `gpus`, in units of their common width. With `via_network`, vertex 0 stands for
 /// all other nodes: a ring may enter and leave by any GPU, and the GPUs should take turns.
-LinkWidths link_graph(const Machine& machine, const std::vector<int>& gpus, bool via_network) {
+LinkWidths link_graph(std::span<const GpuLink> links, const std::vector<int>& gpus,
+                      bool via_network) {
   const std::size_t first = via_network ? 1 : 0;
   LinkWidths widths(first + gpus.size(), std::vector<int>(first + gpus.size()));
   int unit = 0;
-  for (const GpuLink& link : machine.links) unit = std::gcd(unit, link.width);
-  for (const GpuLink& link : machine.links) {
+  for (const GpuLink& link : links) unit = std::gcd(unit, link.width);
+  for (const GpuLink& link : links) {
     const std::size_t from = first + (std::ranges::find(gpus, link.from) - gpus.begin());
     const std::size_t to = first + (std::ranges::find(gpus, link.to) - gpus.begin());
     if (std::max(from, to) < widths.size()) widths[from][to] += link.width / std::max(unit, 1);
@@ -55,12 +58,21 @@ LinkWidths link_graph(const Machine& machine, const std::vector<int>& gpus, bool
   return widths;
 }
 
+/// The links of one node that rings should take.
+std::vector<GpuLink> sound_links(const Machine& machine, int node) {
+  std::vector<GpuLink> links = machine.links;
+  std::erase_if(links, [&](GpuLink link) {
+    return link_speed(machine, node, link.from, link.to) < kLeastUsefulSpeed;
+  });
+  return links;
+}
+
 /// The orders in which rings visit `gpus`. Where links give no tour, all orders are alike (a
 /// switch) or the natural one is best (PCIe), and rings differ only in the GPU by which they enter
 /// the node.
-std::vector<std::vector<int>> gpu_orders(const Machine& machine, std::vector<int> gpus,
+std::vector<std::vector<int>> gpu_orders(std::span<const GpuLink> links, std::vector<int> gpus,
                                          bool via_network) {
-  std::vector<Tour> orders = balanced_tours(link_graph(machine, gpus, via_network));
+  std::vector<Tour> orders = balanced_tours(link_graph(links, gpus, via_network));
   for (Tour& order : orders) {
     if (via_network) order.erase(order.begin());
     for (int& vertex : order) vertex = gpus[via_network ? vertex - 1 : vertex];
@@ -135,24 +147,36 @@ void Topology::gather_members() {
 }
 
 // A ring runs backwards through every other node. It then enters a node by the GPU at which it
-// left the one before, and so stays on one rail.
+// left the one before, and so stays on one rail. A node that has lost a link has room for fewer
+// rings, and the job takes no more, since two of them would have to share that node's links.
 void Topology::lay_rings() {
   using Orders = std::vector<std::vector<int>>;
-  std::map<std::vector<int>, Orders> orders_by_gpus;
+  constexpr int kAnySoundNode = -1;
+  std::map<std::pair<int, std::vector<int>>, Orders> known_orders;  // by node and GPUs
+  std::set<int> degraded;
+  for (const DegradedPart& part : machine_.degraded) {
+    if (!part.nic && part.speed < kLeastUsefulSpeed) degraded.insert(part.node);
+  }
+  int room = kMaxChannels;
   std::vector<const Orders*> node_orders;
   for (int position = 0; const auto& members : members_) {
     std::vector<int> gpus;
     for (const Rank rank : members) {
       if (gpus.empty() || gpus.back() != place(rank).gpu) gpus.push_back(place(rank).gpu);
     }
-    Orders& orders = orders_by_gpus[gpus];
-    if (orders.empty()) orders = gpu_orders(machine_, gpus, nodes() > 1);
+    const int node = place(members.front()).node;
+    Orders& orders = known_orders[{degraded.contains(node) ? node : kAnySoundNode, gpus}];
+    if (orders.empty()) orders = gpu_orders(sound_links(machine_, node), gpus, nodes() > 1);
+    if (degraded.contains(node) && gpus.size() == machine_.gpus.size()) {
+      room = std::min(room, static_cast<int>(orders.size()));
+    }
     node_orders.push_back(&orders);
     rings_ = std::max(rings_, static_cast<int>(orders.size()));
     first_position_.push_back(position);
     position += static_cast<int>(members.size());
   }
 
+  rings_ = std::min(rings_, room);
   for (int ring = 0; ring < rings_; ++ring) {
     for (int node = 0; node < nodes(); ++node) {
       for (const int gpu : (*node_orders[node])[ring % node_orders[node]->size()]) {

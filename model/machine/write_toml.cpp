@@ -123,6 +123,18 @@ std::string floors_table(const HealthFloors& floors) {
   return keys.empty() ? "" : "\n[floors]\n" + keys;
 }
 
+std::string degraded_tables(const std::vector<DegradedPart>& parts) {
+  std::string text;
+  for (const auto& [node, host, nic, gpus, speed] : parts) {
+    text += fmt::format("\n[[degraded]]\nnode = {}\n", node);
+    if (!host.empty()) text += fmt::format("host = {}\n", toml_string(host));
+    text +=
+        nic ? fmt::format("nic = {}\n", *nic) : fmt::format("gpus = [{}, {}]\n", gpus[0], gpus[1]);
+    text += fmt::format("speed = {:.3g}\n", speed);
+  }
+  return text;
+}
+
 std::string calibrated_table(const CalibratedRange& range) {
   return fmt::format("\n[calibrated]\nbytes = [{}, {}]\nranks = [{}, {}]\nnodes = [{}, {}]\n",
                      toml_size(range.min_bytes), toml_size(range.max_bytes), range.min_ranks,
@@ -153,6 +165,7 @@ std::string machine_toml(const Machine& machine) {
          gpus_table(machine) + nics_table(machine.nics) + fabric_table(machine.fabric) +
          capabilities_table(machine.capabilities) + performance_tables(machine.performance) +
          engines_table(machine.engines) + floors_table(machine.floors) +
+         degraded_tables(machine.degraded) +
          (machine.calibrated ? calibrated_table(*machine.calibrated) : "");
 }
 

@@ -11,6 +11,7 @@
 #include "backend/hip/gpu_device.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
+#include "model/machine/degraded.hpp"
 #include "model/machine/machine_file.hpp"
 #include "runtime/bootstrap/comm_id.hpp"
 #include "runtime/common/errors.hpp"
@@ -89,6 +90,16 @@ std::vector<Place> places_of(const std::vector<RankFacts>& ranks) {
   return places;
 }
 
+/// By node.
+std::vector<std::string> hosts_of(const Mesh& mesh, std::span<const Place> places) {
+  std::vector<std::string> hosts;
+  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+    if (places[rank].node < std::ssize(hosts)) continue;
+    hosts.emplace_back(mesh.member(Rank{rank}).host.text());
+  }
+  return hosts;
+}
+
 /// Streams that share a hardware queue run one after another, and the null stream has one too.
 void warn_of_shared_queues(std::ptrdiff_t ranks, std::string_view arch, const Log& log) {
   const bool amd = arch.starts_with("gfx");
@@ -116,7 +127,7 @@ JobInfo lay_out_job(Mesh& mesh, backend::Device& device, const std::vector<RankF
     const int share = std::min(capabilities.max_thread_blocks / mesh.ranks(), kMaxChannels / 2);
     capabilities.channels = std::max(capabilities.channels, share);
   }
-  machine = settings.applied_to(std::move(machine));
+  machine = among_hosts(settings.applied_to(std::move(machine)), hosts_of(mesh, places));
   place_by_bus_id(machine, bus_ids, places);
 
   std::shared_ptr<const Network> network;

@@ -124,6 +124,18 @@ Machine Network::applied_to(Machine machine) const {
     const auto known = std::ranges::find(machine.nics, device, &Nic::name);
     nics.push_back(known != machine.nics.end() ? *known : Nic{.name = device, .rate = usual});
   }
+  // A file that is built on a preset has other names for the NICs, so its numbers stand.
+  const bool by_name = std::ranges::any_of(
+      machine.nics, [&](const Nic& nic) { return std::ranges::count(devices_, nic.name) > 0; });
+  for (DegradedPart& part : std::exchange(machine.degraded, {})) {
+    if (part.nic && !by_name && machine.nics.size() != nics.size()) continue;
+    if (part.nic && by_name) {
+      const auto rail = std::ranges::find(devices_, machine.nics[*part.nic].name);
+      if (rail == devices_.end()) continue;
+      part.nic = static_cast<int>(rail - devices_.begin());
+    }
+    machine.degraded.push_back(part);
+  }
   machine.nics = std::move(nics);
   machine.capabilities.net_offload &= reach_for_offload(machine) <= common_reach_;
   return machine;

@@ -13,7 +13,7 @@ Exposure::NicPair Exposure::nics_to(Rank peer) const {
   const Topology& topology = job_.topology;
   if (topology.same_node(mesh_.rank(), peer)) return {kLoopback, kLoopback};
   const Crossing via = Cluster(topology.machine(), 1)
-                           .crossing(topology.place(mesh_.rank()).gpu, topology.place(peer).gpu, 0);
+                           .crossing(topology.place(mesh_.rank()), topology.place(peer), 0);
   return {via.exit_nic, via.entry_nic};
 }
 

@@ -96,16 +96,19 @@ backend::Device* Links::open_neighbour(int gpu) {
 
 std::vector<bool> Links::find_nics_in_use() const {
   const Place own = topology_.place(self_);
+  // Nodes with no degraded part are alike, so the first peer on each GPU stands for the rest.
+  std::set<int> degraded;
+  for (const DegradedPart& part : topology_.machine().degraded) degraded.insert(part.node);
   std::set<int> far_gpus;
-  for (int rank = 0; rank < topology_.ranks(); ++rank) {
-    const Place place = topology_.place(Rank{rank});
-    if (place.node != own.node) far_gpus.insert(place.gpu);
-  }
   std::vector<bool> used(topology_.machine().nics.size());
-  for (int channel = 0; channel < std::ssize(used); ++channel) {
-    used[layout_.cluster().nearest_nic(own.gpu, channel)] = true;
-    for (const int gpu : far_gpus)
-      used[layout_.cluster().crossing(own.gpu, gpu, channel).exit_nic] = true;
+  for (int rank = 0; rank < topology_.ranks(); ++rank) {
+    const Place far = topology_.place(Rank{rank});
+    if (far.node == own.node) continue;
+    if (!degraded.contains(far.node) && !far_gpus.insert(far.gpu).second) continue;
+    for (int channel = 0; channel < kMaxChannels; ++channel) {
+      used[layout_.cluster().crossing(own, far, channel).exit_nic] = true;
+      used[layout_.cluster().crossing(far, own, channel).entry_nic] = true;
+    }
   }
   return used;
 }

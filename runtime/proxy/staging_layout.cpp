@@ -51,7 +51,7 @@ std::vector<PortLoad> port_loads(const Plan& plan, const Topology& topology,
 }  // namespace
 
 Crossing StagingLayout::crossing_of(const FifoId& fifo) const {
-  return cluster_.crossing(topology_.place(fifo.sender).gpu, topology_.place(fifo.receiver).gpu,
+  return cluster_.crossing(topology_.place(fifo.sender), topology_.place(fifo.receiver),
                            fifo.channel);
 }
 

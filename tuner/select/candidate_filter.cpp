@@ -5,6 +5,7 @@
 
 #include "base/plural.hpp"
 #include "model/algorithms/planner.hpp"
+#include "model/machine/degraded.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -77,6 +78,7 @@ class CandidateFilter {
     apply_settings();
     if (left() == 0) return false;
     keep_to_rails();
+    keep_off_degraded_links();
     apply_tables();
     apply_model();
     return true;
@@ -118,6 +120,7 @@ class CandidateFilter {
   void drop_unrunnable();
   void apply_settings();
   void keep_to_rails();
+  void keep_off_degraded_links();
   void apply_tables();
   bool apply_rule(const Table& table, const Rule& rule);
   void give_channels(int channels);
@@ -214,6 +217,25 @@ void CandidateFilter::keep_to_rails() {
   if (!changes_rails_over_pcie(topology_) || std::ranges::none_of(entries_, keeps)) return;
   const auto why = [](const auto&...) {
     return "NCCL_PXN_DISABLE=1 and the rails are not joined, so direct would cross the hosts' PCIe";
+  };
+  if (narrow(Decider::forced, keeps, why)) note(why);
+}
+
+/// Rings and trees follow the topology's tours, which leave such links out.
+void CandidateFilter::keep_off_degraded_links() {
+  const auto is_bad_link = [&](const DegradedPart& part) {
+    return !part.nic && part.node < topology_.nodes() && part.speed < kLeastUsefulSpeed;
+  };
+  const auto keeps = [](const Entry& entry) {
+    const Algorithm algorithm = entry.choice.algorithm;
+    return entry.standing && (algorithm == Algorithm::ring || algorithm == Algorithm::tree);
+  };
+  if (std::ranges::none_of(topology_.machine().degraded, is_bad_link) ||
+      std::ranges::none_of(entries_, keeps)) {
+    return;
+  }
+  const auto why = [](const auto&...) {
+    return "a GPU link is dead or slow, and only rings and trees go round it";
   };
   if (narrow(Decider::forced, keeps, why)) note(why);
 }

@@ -25,7 +25,7 @@
 // The rest
 //   global                 marks a pointer as one to device or host memory
 //   constant, prefetch     mark memory that no kernel changes, and start to fetch it
-//   await_loads, pin, pinned  steer the compiler, and change no result
+//   await_loads, pin, pinned, start_life  steer the compiler, and change no result
 //   begin_poll, pause      come before and after each round of a spin loop
 //   count_up               an atomic increment among thread blocks
 // A Block that has `move_simple(moves)` does the moves of Simple steps itself.

@@ -37,12 +37,14 @@ LOCKSTEP_INLINE auto read_packs(Block& block, const Format& format, const Seat& 
   typename Format::Packs packs;
   LOCKSTEP_UNROLL
   for (int i = 0; i < Format::kPacks; ++i) packs[i] = block.load(from.wide, format.offset(seat, i));
-  if (!kGeneral || from.wide.bytes == from.bytes) return packs;
-  LOCKSTEP_UNROLL
-  for (int i = 0; i < Format::kPacks; ++i) {
-    const std::uint32_t offset = format.offset(seat, i);
-    if (offset < from.wide.bytes || offset >= from.bytes) continue;
-    packs[i] = Block::load_ragged(from.wide.start + offset, from.bytes - offset);
+  if constexpr (kGeneral) {
+    if (from.wide.bytes == from.bytes) return packs;
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Format::kPacks; ++i) {
+      const std::uint32_t offset = format.offset(seat, i);
+      if (offset < from.wide.bytes || offset >= from.bytes) continue;
+      packs[i] = Block::load_ragged(from.wide.start + offset, from.bytes - offset);
+    }
   }
   return packs;
 }
@@ -52,12 +54,14 @@ LOCKSTEP_INLINE void write_packs(Block& block, const Format& format, const Seat&
                                  const BarePiece& to, const typename Format::Packs& packs) {
   LOCKSTEP_UNROLL
   for (int i = 0; i < Format::kPacks; ++i) block.store(to.wide, format.offset(seat, i), packs[i]);
-  if (!kGeneral || to.wide.bytes == to.bytes) return;
-  LOCKSTEP_UNROLL
-  for (int i = 0; i < Format::kPacks; ++i) {
-    const std::uint32_t offset = format.offset(seat, i);
-    if (offset < to.wide.bytes || offset >= to.bytes) continue;
-    Block::store_ragged(to.wide.start + offset, to.bytes - offset, packs[i]);
+  if constexpr (kGeneral) {
+    if (to.wide.bytes == to.bytes) return;
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < Format::kPacks; ++i) {
+      const std::uint32_t offset = format.offset(seat, i);
+      if (offset < to.wide.bytes || offset >= to.bytes) continue;
+      Block::store_ragged(to.wide.start + offset, to.bytes - offset, packs[i]);
+    }
   }
 }
 

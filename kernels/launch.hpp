@@ -16,6 +16,9 @@ inline constexpr std::uint8_t kOutputOnNic = 2;
 
 /// The widest thread block that the GPU kernels are compiled for.
 inline constexpr int kMaxThreads = 512;
+/// NVIDIA has no scalar registers, so each thread needs all 255 of its own. A wider launch is
+/// narrowed to this.
+inline constexpr int kMaxNvidiaThreads = 256;
 
 /// What a plan leaves open about one of its calls.
 struct Binding {

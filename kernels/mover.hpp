@@ -77,6 +77,7 @@ class Mover {
     LOCKSTEP_NO_UNROLL
     for (int group = first;; group += kGroup) {
       Group given;
+      Block::start_life(given);
       if (!read_group(group, first_sink - group, seat, given)) return false;
       fold(total, given, group == first, first_sink - group);
       if (kTakesAllSources || group + kGroup >= first_sink) break;
@@ -119,6 +120,7 @@ class Mover {
     const auto has = [&](int i) { return (flagged >> i & 1U) != 0; };
     const auto has_come = [&] {
       Array<typename Format::Words, kGroup> words;
+      Block::start_life(words);
       block_.begin_poll();
       LOCKSTEP_UNROLL
       for (int i = 0; i < kGroup; ++i) {

@@ -98,6 +98,8 @@ class HostBlock {
   static T pinned(T value) {
     return value;
   }
+  template <typename T>
+  static void start_life(T& /*variable*/) {}
   void begin_poll() const {}
   void pause(std::uint32_t spins) const {
     if (spins == 0) scheduler_.note_progress();

@@ -132,7 +132,11 @@ class GpuDevice final : public Device {
                      launch.thread_blocks, info_.compute_units, gpu_.ordinal);
     }
     const GpuScope scope(gpu_);
-    driver_.launch(resident_.functions[static_cast<std::size_t>(launch.kernel)], launch, stream);
+    void* const kernel = resident_.functions[static_cast<std::size_t>(launch.kernel)];
+    if (driver_.vendor == Vendor::amd) return driver_.launch(kernel, launch, stream);
+    kernels::Launch narrowed = launch;
+    narrowed.threads = std::min(launch.threads, kernels::kMaxNvidiaThreads);
+    driver_.launch(kernel, narrowed, stream);
   }
   void copy(const Copy& copy, Stream stream) override {
     const GpuScope scope(gpu_);

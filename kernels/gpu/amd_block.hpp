@@ -205,10 +205,13 @@ class AmdBlock {
   /// took out of a loop would keep two scalar registers.
   template <typename T>
   LOCKSTEP_INLINE static T pinned(T value) {
-    auto word = static_cast<std::uint32_t>(value);
+    std::uint32_t word = __builtin_amdgcn_readfirstlane(static_cast<std::uint32_t>(value));
     asm volatile("" : "+s"(word));
     return static_cast<T>(word);
   }
+
+  template <typename T>
+  LOCKSTEP_INLINE static void start_life(T& /*variable*/) {}
 
   /// The fence emits nothing, but keeps the loads in their loop.
   LOCKSTEP_INLINE void begin_poll() const { converge_seats(); }

@@ -21,7 +21,7 @@ using Block = kernels::AmdBlock;
 #include "kernels/gpu/nvidia_block.hpp"
 
 #define LOCKSTEP_SHARED __shared__
-#define LOCKSTEP_GLOBAL __global__ void __launch_bounds__(kernels::kMaxThreads, 1)
+#define LOCKSTEP_GLOBAL __global__ void __launch_bounds__(kernels::kMaxNvidiaThreads, 1)
 #define LOCKSTEP_ARGUMENTS __grid_constant__
 using Block = kernels::NvidiaBlock;
 #endif

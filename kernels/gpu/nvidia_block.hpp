@@ -155,10 +155,24 @@ class NvidiaBlock {
   }
   LOCKSTEP_INLINE void await_loads() const {}
   template <typename... Values>
-  LOCKSTEP_INLINE static void pin(Values&... /*values*/) {}
+  LOCKSTEP_INLINE static void pin(Values&... values) {
+    ((values = pinned(values)), ...);
+  }
   template <typename T>
   LOCKSTEP_INLINE static T pinned(T value) {
-    return value;
+    if constexpr (sizeof(T) == 8) {
+      asm volatile("" : "+l"(value));
+      return value;
+    } else {
+      auto word = static_cast<std::uint32_t>(value);
+      asm volatile("" : "+r"(word));
+      return static_cast<T>(word);
+    }
+  }
+  /// A register that only some paths set would be kept from the kernel's first instruction on.
+  template <typename T>
+  LOCKSTEP_INLINE static void start_life(T& variable) {
+    variable = {};
   }
   LOCKSTEP_INLINE void begin_poll() const {}
   LOCKSTEP_INLINE void pause(std::uint32_t /*spins*/) const {}

@@ -162,7 +162,7 @@ void three_input_logic(Wave& wave, const Instruction& in) {
     if ((in.truth_table >> row & 1U) == 0) continue;
     const auto flip = [&](u32 bit) { return static_cast<T>((row & bit) != 0 ? 0 : ~0); };
     for (int i = 0; i < kLanes; ++i)
-      result[i] |= (a[i] ^ flip(4)) & (b[i] ^ flip(2)) & (c[i] ^ flip(1));
+      result[i] |= static_cast<T>((a[i] ^ flip(4)) & (b[i] ^ flip(2)) & (c[i] ^ flip(1)));
   }
   write_lanes(wave, in, result);
 }

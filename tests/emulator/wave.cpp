@@ -91,7 +91,7 @@ ThreadBlock::ThreadBlock(Dispatch& in, int number_in_grid)
     : dispatch(in),
       number(number_in_grid),
       unit(in.l2_caches[number % kDies]),
-      lds(in.launch.kernel->lds_bytes, static_cast<std::byte>(kGarbage)) {
+      lds(in.launch.kernel->lds_bytes, std::byte{kGarbage & 0xff}) {
   for (int wave = 0; wave * kLanes < dispatch.launch.threads; ++wave)
     waves.emplace_back(*this, wave);
 }

@@ -46,6 +46,7 @@ endfunction()
 
 # Nearly all of our branches are the same for a whole wave, and LLVM is told to leave those as they
 # are rather than turn them into masks. Nor is it to move work out of loops late: most run once.
+# Nor is it to stop inlining when a kernel grows large, which would put the cursor in memory.
 # Line tables change no instruction. With them, the emulator and a GPU's debugger name source lines.
 macro(lockstep_amd_code_object name source arch)
   # The driver ignores -MF when it compiles for the device alone.
@@ -53,6 +54,7 @@ macro(lockstep_amd_code_object name source arch)
     -O2 -ffp-contract=off -fno-strict-aliasing
     -mllvm -structurizecfg-skip-uniform-regions
     -mllvm -disable-machine-licm
+    -mllvm -amdgpu-inline-max-bb=0
     -gline-tables-only -gz -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=
     -Xclang -dependency-file -Xclang ${name}.d -Xclang -MT -Xclang ${name}
     -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)

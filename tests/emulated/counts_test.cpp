@@ -28,12 +28,28 @@ class Counts : public OnKernels, public testing::Test {
 
 TEST_F(Counts, OfSmallCalls) {
   expect_at_most({.bytes = 1_KiB}, 620, 3);
-  expect_at_most({.bytes = 512_KiB}, 1320, 8);
+  const auto two_shot = [](const char* protocol, int channels) {
+    return MeteredCall{
+        .bytes = 512_KiB,
+        .options = {.algorithms = "twoshot", .protocols = protocol, .channels = channels}};
+  };
+  expect_at_most(two_shot("ll128", 64), 1320, 8);
+  expect_at_most(two_shot("simple", 16), 950, 12);
   for (const Collective collective :
        {Collective::allgather, Collective::reducescatter, Collective::alltoall}) {
     expect_at_most({.collective = collective, .bytes = 1_KiB}, 760, 4);
   }
   expect_at_most(ring("ll", 1_KiB), 1680, 9);
+}
+
+// The limits are 1.25 and 1.5 times what benchmarks/kernels/critical-path gives its yardsticks.
+TEST_F(Counts, TheDefaultChoiceStaysNearABareKernel) {
+  EXPECT_LE(meter_call(*code, {.bytes = 1_KiB}).reading.us, 1.25 * 3.08);
+  EXPECT_LE(meter_call(*code, {.bytes = 1_KiB}, emulator::kOptimistic).reading.us, 1.25 * 1.82);
+  for (const Bytes bytes : {64_KiB, 256_KiB, 512_KiB}) {
+    EXPECT_LE(meter_call(*code, {.bytes = bytes}).reading.us, 1.5 * 6.00);
+    EXPECT_LE(meter_call(*code, {.bytes = bytes}, emulator::kOptimistic).reading.us, 1.5 * 3.14);
+  }
 }
 
 TEST_F(Counts, ForEachFurtherSixteenBytes) {

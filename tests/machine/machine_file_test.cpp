@@ -33,6 +33,20 @@ TEST(Presets, HaveTheShapesThatTheManualGives) {
   EXPECT_THAT(preset("gfx1250").source, HasSubstr("assumed"));
 }
 
+TEST(MeteredCosts, SurviveBeingWrittenAndRead) {
+  const Machine machine = preset("mi300x");
+  const MeteredCosts again =
+      parse_machine_toml(machine_toml(machine), "m.toml").performance.metered.value();
+  EXPECT_EQ(metered_toml(again), metered_toml(machine.performance.metered.value()));
+  EXPECT_LT(again.of(KernelKind::short_fifos).step.ll, again.of(KernelKind::interpreter).step.ll);
+}
+
+TEST(MeteredCosts, GiveWayToAFilesOwnFigureForAKernel) {
+  EXPECT_TRUE(mi300x_with("[performance]\ngpu_link_gb_per_s = 40\n").performance.metered);
+  EXPECT_FALSE(mi300x_with("[performance]\nlaunch_us = 9\n").performance.metered);
+  EXPECT_FALSE(mi300x_with("[performance.ll]\nstep_us = 1\n").performance.metered);
+}
+
 TEST(Presets, AreFoundByArchitecture) {
   EXPECT_EQ(preset_for_arch("gfx942:sramecc+:xnack-").name, "mi300x");
   EXPECT_EQ(preset_for_arch("cpu").capabilities.threads, 1);

@@ -56,6 +56,30 @@ TEST(Select, TheModelTakesTheFastestThatIsLeft) {
   EXPECT_NE(job.select(allreduce, 1_KiB), job.select(allreduce, 1_GiB));
 }
 
+TEST(Select, MeteredCostsDecideTheVariantAndTheChannels) {
+  for (const char* machine : {"mi300x", "mi355x"}) {
+    const Selection job(machine);
+    EXPECT_EQ(job.select(allreduce, 16_KiB).variant, Variant::oneshot);
+    EXPECT_EQ(job.select(allreduce, 256_KiB).variant, Variant::twoshot);
+    const Call call = job.call(allreduce, 16_KiB);
+    Choice planners = job.select(call);
+    const int widened = std::exchange(planners.channels, 0);
+    EXPECT_GT(widened, channels_used(job.topology(), call, planners));
+  }
+}
+
+TEST(Explain, SaysWhereTheStepCostsComeFrom) {
+  const auto explained = [](std::string_view options) {
+    return test::run_lockstep(fmt::format("explain allreduce --bytes 1K {}", options)).out;
+  };
+  const auto metered = testing::HasSubstr("emulator's meter");
+  EXPECT_THAT(explained("--machine mi300x"), metered);
+  for (const char* options : {"--machine mi300x --stock", "--machine h100"}) {
+    EXPECT_THAT(explained(options),
+                testing::AllOf(testing::HasSubstr("step costs: "), testing::Not(metered)));
+  }
+}
+
 TEST(Select, ListsApplyByCollective) {
   const Selection job(
       "mi300x", 2, 8,

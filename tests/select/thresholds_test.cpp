@@ -48,18 +48,22 @@ void expect_edge(const Edge& edge) {
 }
 
 TEST(Thresholds, DdaOnGfx942AndGfx950) {
-  for (
-      const Edge& edge : std::vector<Edge>{
-          {"mi300x", 1, 8, allgather, 8_MiB, "direct", "ring"},
-          {"mi300x", 1, 8, reducescatter, 8_MiB, "direct", "ring"},
-          {"mi300x", 1, 8, allreduce, 256_KiB, "oneshot", "twoshot"},
-          {"mi300x", 1, 8, allreduce, 8_MiB, "twoshot", "ring"},
-          {"mi355x", 1, 8, allgather, 64_MiB, "direct", "ring"},
-          {"mi355x", 1, 8, reducescatter, 128_MiB, "direct", "ring"},
-          {"mi355x", 1, 8, allreduce, 256_KiB, "oneshot", "twoshot"},
-          {"mi355x", 1, 8, allreduce, 128_MiB, "twoshot", "ring"},
-          {"mi300x", 1, 8, allreduce, 64_KiB, "oneshot", "ring", {{"RCCL_DDA_THRESHOLD", "65536"}}},
-          {"mi300x", 1, 8, allgather, 32_MiB, "direct", "ring", {{"RCCL_DDA_THRESHOLD", "32M"}}}}) {
+  for (const Edge& edge : std::vector<Edge>{
+           {"mi300x", 1, 8, allgather, 8_MiB, "direct", "ring"},
+           {"mi300x", 1, 8, reducescatter, 8_MiB, "direct", "ring"},
+           {"mi300x", 1, 8, allreduce, 8_MiB, "direct", "ring"},
+           {"mi355x", 1, 8, allgather, 64_MiB, "direct", "ring"},
+           {"mi355x", 1, 8, reducescatter, 128_MiB, "direct", "ring"},
+           {"mi355x", 1, 8, allreduce, 128_MiB, "direct", "ring"},
+           {"mi300x", 1, 8, allreduce, 64_KiB, "direct", "ring", {{"RCCL_DDA_THRESHOLD", "65536"}}},
+           {"mi300x",
+            1,
+            8,
+            allgather,
+            32_MiB,
+            "direct",
+            "ring",
+            {{"RCCL_DDA_THRESHOLD", "32M"}}}}) {
     expect_edge(edge);
   }
   for (const char* machine : {"mi300x", "mi355x"}) {
@@ -125,7 +129,8 @@ TEST(Thresholds, DdaConditionsBelongToTheRowsAndNotToTheAlgorithm) {
     call.*field = value;
     return call;
   };
-  EXPECT_THAT(first_rule(job, changed(&Call::type, DataType::bfloat16)), HasSubstr("DDA one-shot"));
+  EXPECT_THAT(first_rule(job, changed(&Call::type, DataType::bfloat16)),
+              HasSubstr("DDA all-reduce"));
   EXPECT_EQ(first_rule(job, changed(&Call::type, DataType::fp8_e4m3)), "no rule");
   EXPECT_EQ(first_rule(job, changed(&Call::op, Operator::max)), "no rule");
   EXPECT_EQ(first_rule(job, changed(&Call::count, 1001U)), "no rule");

@@ -21,9 +21,10 @@ class PlanLoader {
   std::shared_ptr<const LoadedPlan> load(Plan plan, std::span<const Call> group);
   /// The plan's last launch must have finished.
   void unload(const LoadedPlan& plan);
+  /// On the device: one for each of Plan::ports, and null for a buffer. Opens what is not yet open.
+  std::vector<kernels::Endpoint*> endpoints_of(const Plan& plan);
 
  private:
-  std::vector<kernels::Endpoint*> endpoints_of(const Plan& plan);
   void keep(std::span<const FifoUse> uses, const std::vector<kernels::Endpoint>& endpoints);
   void add_proxied_endpoints(const Plan& plan, std::vector<kernels::Endpoint*>& by_port);
 

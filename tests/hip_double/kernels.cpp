@@ -106,7 +106,7 @@ void check_addresses(const kernels::Launch& launch) {
       const kernels::ShortWork& shape = launch.shapes[std::min<std::size_t>(block, 1)];
       const kernels::Endpoint* row =
           shape.ends + (block - shape.first_thread_block) * kernels::kEndpointRow;
-      const std::uint32_t used = shape.sends_to << kShortRanks | shape.receives_from;
+      const std::uint32_t used = shape.sends_to << lockstep::kShortRanks | shape.receives_from;
       for (int port = 0; port < kernels::kEndpointRow; ++port) {
         if ((used >> port & 1U) != 0) check_fifo(row + port);
       }

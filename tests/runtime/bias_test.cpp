@@ -1,6 +1,9 @@
 // ncclAllReduceWithBias between processes. tests/kernels has every algorithm and protocol.
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <span>
+
 #include "tests/runtime/processes.hpp"
 
 namespace lockstep::test {

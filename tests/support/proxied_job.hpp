@@ -75,6 +75,7 @@ class ProxiedRank {
     const check::Trial trial = run.which.trial(ranks(), mesh.rank(), ++seed_);
     const Call& call = trial.pattern().call;
     const auto loaded = loader.load(plan(job.topology, call, run.choice, mesh.rank()), {&call, 1});
+    const std::vector<kernels::Endpoint*> endpoints = loader.endpoints_of(loaded->plan);
     if (run.proxy_plan) {
       proxy.connect(*run.proxy_plan);
       proxy.retain(std::make_shared<runtime::PostedPlan>(
@@ -91,7 +92,7 @@ class ProxiedRank {
     if (monitor.aborted()) return "aborted";
     if (run.nic_registered != 0) proxy.deregister_buffer(image.data(), trial.image_bytes());
     for (const FifoUse& use : fifo_uses(loaded->plan)) {
-      const kernels::Endpoint* end = loaded->endpoints[use.port];
+      const kernels::Endpoint* end = endpoints[use.port];
       if (!use.sends || !end->proxied) continue;
       published[use.fifo] += end->step - std::exchange(counted_[end], end->step);
     }

@@ -12,6 +12,11 @@
 namespace lockstep::test {
 namespace {
 
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Ne;
+using testing::Not;
+
 /// Returns what went wrong; empty if nothing did.
 using Scenario = std::function<std::string(emulator::CodeObject&, std::uint64_t seed)>;
 
@@ -140,8 +145,13 @@ class Fences : public OnKernels, public testing::Test {
       addresses.push_back(each.address);
     }
     std::map<std::string, std::vector<emulator::Instruction*>> by_place;
+    std::vector<emulator::Instruction*> before_the_drain;
     for (std::size_t i = 0; const std::vector<std::string>& stack : code->source_lines(addresses)) {
       emulator::Instruction* each = candidates[i++];
+      // clang 22 happens to wait here for a register's sake, which would hide the drain after it.
+      if (mentions(stack.front(), "interpreter.hpp") &&
+          mentions(source_of(stack.front()), "is_publisher(block_) && loop.protocol"))
+        before_the_drain.push_back(each);
       if (each->text.starts_with("s_waitcnt") &&
           (!mentions(stack.front(), "amd_block") ||
            !mentions(source_of(stack.front()), "asm volatile(\"s_wait")))
@@ -149,6 +159,10 @@ class Fences : public OnKernels, public testing::Test {
       by_place[*std::ranges::find_if(stack, [](const std::string& place) {
         return !mentions(place, "amd_block");
       })].push_back(each);
+    }
+    for (auto& [place, instructions] : by_place) {
+      if (mentions(source_of(place), "if (orders_data) block_.drain()"))
+        instructions.insert(instructions.end(), before_the_drain.begin(), before_the_drain.end());
     }
     return by_place;
   }
@@ -171,7 +185,8 @@ TEST_F(Fences, EachIsNeeded) {
     for (emulator::Instruction* each : instructions) {
       kept.push_back(std::exchange(*each, {"s_nop 0", each->address, each->bytes}));
     }
-    EXPECT_NE(first_fault(100), "") << place << ": " << source_of(place);
+    EXPECT_THAT(first_fault(100), AllOf(Ne(""), Not(HasSubstr("s_waitcnt"))))
+        << place << ": " << source_of(place);
     for (std::size_t i = 0; i < kept.size(); ++i) *instructions[i] = kept[i];
   }
 }

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "model/algorithms/planner.hpp"
+#include "model/cost/step_timing.hpp"
 #include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
 
@@ -72,6 +73,7 @@ TEST(CostModel, ADemandIsPricedUnderOtherParameters) {
 
 TEST(CostModel, PricesEveryChoiceOfAnyJob) {
   const Machine machine = preset("mi300x");
+  const Time launch = launch_time(machine.performance, KernelKind::interpreter);
   for (const std::vector<int>& layout :
        {std::vector{1}, {3}, {16}, {7, 8}, {1, 8}, {2, 2, 2, 2, 2, 2}}) {
     const Topology job(machine, place_in_order(machine, layout));
@@ -79,9 +81,9 @@ TEST(CostModel, PricesEveryChoiceOfAnyJob) {
       for (const Choice choice : choices_for(collective)) {
         if (choice.protocol == Protocol::ll128 || obstacle(job, {.collective = collective}, choice))
           continue;
-        EXPECT_EQ(cost_of(job, collective, 0_B, choice).time, machine.performance.launch);
+        EXPECT_EQ(cost_of(job, collective, 0_B, choice).time, launch);
         const Time small = cost_of(job, collective, 1_KiB, choice).time;
-        EXPECT_GT(small, machine.performance.launch);
+        EXPECT_GT(small, launch);
         EXPECT_GT(cost_of(job, collective, 64_MiB, choice).time, small);
       }
     }

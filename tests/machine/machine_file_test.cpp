@@ -82,7 +82,8 @@ TEST(MachineFile, EachParameterHasAFieldOfItsOwn) {
   for (const Parameter& parameter : parameters()) {
     EXPECT_DOUBLE_EQ(parameter.get(performance), ++value) << parameter.name;
   }
-  EXPECT_EQ(parameters().size() * sizeof(double), sizeof(Performance)) << "a field has no name";
+  EXPECT_EQ(parameters().size() * sizeof(double), offsetof(Performance, metered))
+      << "a field has no name";
 }
 
 TEST(MachineFile, OverridesPartsOfAPreset) {

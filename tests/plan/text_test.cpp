@@ -60,7 +60,7 @@ TEST(Files, FailuresNameTheCauseAndLeaveNothingBehind) {
   EXPECT_THAT([&] { read_file(scratch.path("folder"), 1_KiB); },
               ThrowsMessage<BadInput>(HasSubstr("Is a directory")));
   EXPECT_THAT([&] { write_file(scratch.path("folder"), "text"); },
-              ThrowsMessage<BadInput>(HasSubstr("cannot write: Is a directory")));
+              ThrowsMessage<BadInput>(HasSubstr("cannot write: it is a folder")));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path("")), {}), 1);
 }
 

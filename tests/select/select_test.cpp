@@ -61,11 +61,17 @@ TEST(Select, MeteredCostsDecideTheVariantAndTheChannels) {
     const Selection job(machine);
     EXPECT_EQ(job.select(allreduce, 16_KiB).variant, Variant::oneshot);
     EXPECT_EQ(job.select(allreduce, 256_KiB).variant, Variant::twoshot);
-    const Call call = job.call(allreduce, 16_KiB);
-    Choice planners = job.select(call);
-    const int widened = std::exchange(planners.channels, 0);
-    EXPECT_GT(widened, channels_used(job.topology(), call, planners));
   }
+  Machine coarse = preset("mi355x");
+  coarse.capabilities.channel_grain = {1_MiB, 1_MiB, 1_MiB};
+  const auto channels = [&] {
+    const Selection job(coarse, 1, 8, {});
+    const Call call = job.call(allreduce, 256_KiB);
+    return channels_used(job.topology(), call, job.select(call));
+  };
+  EXPECT_GE(channels(), 8);
+  coarse.performance.metered.reset();
+  EXPECT_LE(channels(), 2);
 }
 
 TEST(Explain, SaysWhereTheStepCostsComeFrom) {

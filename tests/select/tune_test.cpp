@@ -146,7 +146,8 @@ TEST(Tune, EachFormatHoldsOnlyWhatItsReaderHas) {
 }
 
 TEST(Tune, AProtocolThatDepartsFromTheModelAtTwoRanksChangesOnlyThatJob) {
-  const Machine machine = preset("mi300x");
+  Machine machine = preset("mi300x");
+  machine.performance.metered.reset();  // logs are held against the costs that were fitted to logs
   Rows rows = joined(modelled_rows({machine, 1, 2}, {Algorithm::ring}),
                      modelled_rows({machine, 1, 3}, {Algorithm::ring}));
   const Tuning before = tune(rows, {.machine = &machine});

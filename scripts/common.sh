@@ -14,7 +14,8 @@ library_packages=(
 )
 kernel_packages=(clang-22 clang-tools-22 lld-22 llvm-22)
 test_packages=(
-  libamdhip64-dev libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev openmpi-bin python3
+  iproute2 libamdhip64-dev libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+  openmpi-bin python3
 )
 guest_packages=(busybox-static ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
 

@@ -10,6 +10,7 @@
 #include "backend/net/interfaces.hpp"
 #include "backend/net/plain_data.hpp"
 #include "backend/net/tcp_listener.hpp"
+#include "backend/net/tcp_silence.hpp"
 #include "backend/net/transport.hpp"
 #include "base/forks.hpp"
 
@@ -68,6 +69,8 @@ class TcpConnection final : public Connection {
   }
   ~TcpConnection() override { nic_.connections_.erase(id_); }
 
+  void give_up_after(std::chrono::milliseconds silence) override { silence_ = silence; }
+
   Address address() const override {
     const asio::ip::tcp::endpoint listener = nic_.listener_.endpoint();
     TcpAddress own{.port = listener.port(), .connection = id_};
@@ -85,6 +88,7 @@ class TcpConnection final : public Connection {
                                            static_cast<std::uint16_t>(target.port));
     socket_.async_connect(listener, Resume{this, &TcpConnection::greet, alive_});
     keep_from_children(socket_.native_handle());
+    if (silence_) fail_after_silence(socket_.native_handle(), *silence_);
   }
 
   Ticket write(Local from, Remote to) override {
@@ -181,6 +185,7 @@ class TcpConnection final : public Connection {
     const auto patience = static_cast<unsigned>(nic_.options_.tcp_timeout.count());
     setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_USER_TIMEOUT, &patience, sizeof patience);
+    if (silence_) fail_after_silence(socket_.native_handle(), *silence_);
     received(0);
     sent(0);
   }
@@ -274,6 +279,7 @@ class TcpConnection final : public Connection {
   std::shared_ptr<void> alive_ = std::make_shared<bool>();
   Hello hello_{};
   bool awaits_call_ = false;
+  std::optional<std::chrono::milliseconds> silence_;
 
   std::deque<Outgoing> outbox_;
   std::size_t sent_ = 0;     ///< of the first message in the outbox

@@ -41,8 +41,10 @@ void Connection::retire() {
   for (; !parts_left_.empty() && parts_left_.front() == 0; ++retired_) parts_left_.pop_front();
 }
 
-void Connection::fail(std::string_view cause) {
-  if (!failure_) failure_ = fmt::format("{}: {}", label_, cause);
+void Connection::fail(std::string_view cause) { fail_with(fmt::format("{}: {}", label_, cause)); }
+
+void Connection::fail_with(std::string message) {
+  if (!failure_) failure_ = std::move(message);
 }
 
 #ifndef LOCKSTEP_VERBS

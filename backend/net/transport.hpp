@@ -112,6 +112,9 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   virtual ~Connection() = default;
 
+  /// Before `connect`: a path that is silent for about this long breaks the connection, even if the
+  /// options would wait longer.
+  virtual void give_up_after(std::chrono::milliseconds /*silence*/) {}
   virtual Address address() const = 0;
   /// Does not wait for the peer. Start no operation until the peer has called it too.
   virtual void connect(const Address& peer) = 0;
@@ -121,6 +124,8 @@ class Connection {
   virtual Ticket read(Remote from, Local to) = 0;
   /// The peer receives signals in order, and each after the bytes of every earlier write.
   virtual Ticket signal(const Signal& message) = 0;
+  /// Likewise, when somebody is waiting to reuse what the earlier writes came from.
+  virtual Ticket signal_urgently(const Signal& message) { return signal(message); }
   /// A signal may overtake data on its way into GPU memory. When this is done, the GPU sees what
   /// was written to `landed` before the signals received so far. Host memory needs none.
   virtual Ticket flush(Local landed) = 0;
@@ -129,6 +134,10 @@ class Connection {
 
   /// Whether this operation and all before it are done.
   bool done(Ticket ticket) const;
+  /// Whether every operation will reach the peer with no more polling, though some may not be done.
+  virtual bool has_sent_all() const { return parts_left_.empty(); }
+  /// Why there has long been no path, if the connection is still looking for one. Otherwise empty.
+  const std::string& outage() const { return outage_; }
   /// Signals that arrived before the connection broke are still delivered.
   std::optional<Signal> receive();
 
@@ -142,6 +151,9 @@ class Connection {
   void deliver(const Signal& message) { inbox_.push_back(message); }
   /// Keeps the first cause.
   void fail(std::string_view cause);
+  /// Likewise, for a message that has its own label.
+  void fail_with(std::string message);
+  void set_outage(std::string message) { outage_ = std::move(message); }
   bool failed() const { return failure_.has_value(); }
   const std::string& label() const { return label_; }
 
@@ -153,6 +165,7 @@ class Connection {
   std::deque<std::uint64_t> parts_left_;  ///< of the operations after the retired ones
   std::deque<Signal> inbox_;
   std::optional<std::string> failure_;
+  std::string outage_;
 };
 
 /// An open RDMA port, or a network interface that carries TCP.

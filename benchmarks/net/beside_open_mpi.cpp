@@ -1,5 +1,6 @@
 // Times a float all-reduce on host buffers in Lockstep and in MPI, turn and turn about in the same
 // processes, so that both meet the same load. `beside-open-mpi` in this folder runs it.
+// For `failover-cost`, the rival is Lockstep itself with failover off.
 #include <fmt/core.h>
 #include <lockstep/nccl.h>
 #include <mpi.h>
@@ -51,7 +52,28 @@ struct Contestant {
   }
 };
 
-void compare(ncclComm_t communicator, int rank, int ranks, std::size_t bytes) {
+Contestant lockstep_on(ncclComm_t communicator) {
+  return {[communicator](const float* from, float* to, int count) {
+    require(ncclAllReduce(from, to, count, ncclFloat, ncclSum, communicator, nullptr));
+  }};
+}
+
+Contestant open_mpi() {
+  return {[](const float* from, float* to, int count) {
+    MPI_Allreduce(from, to, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+  }};
+}
+
+ncclComm_t join(int rank, int ranks) {
+  ncclUniqueId id{};
+  if (rank == 0) require(ncclGetUniqueId(&id));
+  MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+  ncclComm_t communicator = nullptr;
+  require(ncclCommInitRank(&communicator, ranks, id, rank));
+  return communicator;
+}
+
+void compare(Contestant ours, Contestant theirs, int rank, int ranks, std::size_t bytes) {
   std::vector<float> input(bytes / sizeof(float));
   std::vector<float> expected(input.size());
   const int sum_of_ranks = ranks * (ranks - 1) / 2;
@@ -59,12 +81,6 @@ void compare(ncclComm_t communicator, int rank, int ranks, std::size_t bytes) {
     input[i] = static_cast<float>(i % 1021 + rank);
     expected[i] = static_cast<float>(i % 1021 * ranks + sum_of_ranks);
   }
-  Contestant ours{[&](const float* from, float* to, int count) {
-    require(ncclAllReduce(from, to, count, ncclFloat, ncclSum, communicator, nullptr));
-  }};
-  Contestant theirs{[](const float* from, float* to, int count) {
-    MPI_Allreduce(from, to, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-  }};
   std::vector<float> output(input.size());
   ours.check(input, output, expected);
   theirs.check(input, output, expected);
@@ -86,23 +102,26 @@ int main(int argc, char** argv) try {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   setenv("LOCKSTEP_BACKEND", "cpu", 1);
-  if (argc > 1 && std::string(argv[1]) == "--as-separate-hosts") {
+  const std::string mode = argc > 1 ? argv[1] : "";
+  const bool beside_itself = mode == "--beside-no-failover";
+  if (beside_itself || mode == "--as-separate-hosts") {
     setenv("NCCL_HOSTID", fmt::format("host{}", rank).c_str(), 1);
   }
 
-  ncclUniqueId id{};
-  if (rank == 0) require(ncclGetUniqueId(&id));
-  MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-  ncclComm_t communicator = nullptr;
-  require(ncclCommInitRank(&communicator, ranks, id, rank));
+  ncclComm_t communicator = join(rank, ranks);
+  setenv("LOCKSTEP_FAILOVER", "0", 1);
+  ncclComm_t rival = beside_itself ? join(rank, ranks) : nullptr;
 
   if (rank == 0) {
-    fmt::print("{:>12} {:>14} {:>14} {:>8}\n", "bytes", "Lockstep (us)", "MPI (us)", "speed-up");
+    fmt::print("{:>12} {:>14} {:>14} {:>8}\n", "bytes", "Lockstep (us)",
+               beside_itself ? "without (us)" : "MPI (us)", "speed-up");
   }
   for (std::size_t bytes = 1U << 10U; bytes <= 64U << 20U; bytes *= 4) {
-    compare(communicator, rank, ranks, bytes);
+    compare(lockstep_on(communicator), beside_itself ? lockstep_on(rival) : open_mpi(), rank, ranks,
+            bytes);
   }
   require(ncclCommDestroy(communicator));
+  require(ncclCommDestroy(rival));
   return MPI_Finalize();
 } catch (const std::exception& error) {
   give_up(error.what());

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <asio/dispatch.hpp>
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
@@ -13,11 +14,14 @@
 #include <asio/write.hpp>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 
+#include "backend/net/tcp_silence.hpp"
 #include "base/forks.hpp"
 
 namespace lockstep::runtime {
@@ -28,14 +32,30 @@ using asio::ip::tcp;
 constexpr std::chrono::seconds kGreetingTime{10};
 constexpr std::chrono::milliseconds kLingerTime{500};
 constexpr std::chrono::milliseconds kAcceptRetry{50};
+constexpr std::chrono::milliseconds kRedialPause{50};
 /// Connections that have yet to show the secret. More would let a stranger use up descriptors.
 constexpr std::size_t kMaxStrangers = 256;
 
 struct FrameHeader {
   std::uint64_t serial;  ///< an answer repeats its question's
   std::uint32_t bytes;
-  std::uint32_t refused;
+  std::uint32_t flagged;  ///< an answer is a refusal, or a question begins with a Repeatable
 };
+
+/// Comes before a question that may be asked again on another connection.
+struct Repeatable {
+  std::uint64_t session;  ///< random, and the same on all of the asker's connections to this peer
+  std::uint64_t dial;     ///< counts those connections
+  std::uint64_t oldest;   ///< the asker needs no answer with a lower serial
+};
+
+/// As opposed to an error that says the peer has gone.
+bool is_path_error(std::error_code error) {
+  constexpr std::array kErrors{ETIMEDOUT, EHOSTUNREACH, ENETUNREACH,
+                               ENETDOWN,  EHOSTDOWN,    EADDRNOTAVAIL};
+  return error.category() == asio::system_category() &&
+         std::ranges::count(kErrors, error.value()) > 0;
+}
 
 /// A meeting point has a connection from every rank, and ranks that share a process have one for
 /// each pair. Twenty of those would use up the usual soft limit.
@@ -48,23 +68,66 @@ void allow_all_descriptors() {
 
 }  // namespace
 
+/// The questions to one peer. They outlive any one connection.
+struct Exchange::Route {
+  using Clock = std::chrono::steady_clock;
+
+  struct Open {
+    Reply reply;
+    /// Without one, it is given up once every address has failed.
+    std::optional<Clock::time_point> deadline;
+    Packet body;
+    std::size_t failures = 0;
+  };
+
+  bool has_spares() const { return addresses.size() > 1; }
+
+  std::vector<Address> addresses;
+  std::size_t current = 0;
+  std::weak_ptr<Link> link;
+  Repeatable stamp{};
+  std::uint64_t serial = 0;
+  std::map<std::uint64_t, Open> open;
+  bool was_reset = false;  ///< since the last answer
+};
+
+/// The other side of a Route with spares.
+struct Exchange::Session {
+  std::uint64_t dial = 0;
+  std::weak_ptr<Link> link;
+  std::map<std::uint64_t, std::optional<Answer>> answers;  ///< empty while the handler has it
+};
+
 /// Everything here belongs to the exchange's thread.
 struct Exchange::Loop {
-  void listen(const Address& local);
-  void accept();
-  void ask(const Question& question, Reply reply);
+  struct Listener {
+    tcp::acceptor acceptor;
+    asio::steady_timer retry;
+  };
+
+  Address listen(const Address& local);
+  void listen_on_spares(const ControlFailover& failover);
+  void accept(Listener& listener);
+  Route& route_to(const Question& question);
+  void ask(Question question, Route::Open open);
+  void dial(Route& route, std::chrono::milliseconds pause);
+  void reroute(Route& route, std::error_code error);
+  void handle(Packet question, const Reply& reply) const;
   void wind_down();
 
   Secret secret;
   Handler handler;
   Address address;
+  SpareAddresses spares{};
+  std::chrono::milliseconds patience{};
   asio::io_context context{1};
-  tcp::acceptor acceptor{context};
-  asio::steady_timer accept_retry{context};
+  std::list<Listener> listeners;
   asio::steady_timer linger{context};
   bool closing = false;
   std::set<std::shared_ptr<Link>> links;
-  std::map<Address, std::weak_ptr<Link>> dialled;
+  std::map<Address, Route> routes;
+  std::size_t last_good = 0;  ///< among a route's addresses: new routes begin there
+  std::map<std::uint64_t, Session> sessions;
   std::deque<std::weak_ptr<Link>> strangers;
   std::thread thread;
 };
@@ -77,48 +140,40 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
   bool open() const { return !closed_; }
   bool stranger() const { return !closed_ && !ready_; }
 
-  void dial(const Address& to) {
-    asks_ = true;
+  void dial(Route& route, std::chrono::milliseconds pause) {
+    route_ = &route;
     outbox_.push_back(pack(loop_.secret));
-    std::error_code error;
-    const tcp::endpoint endpoint(asio::ip::make_address(to.ip.text(), error), to.port);
-    if (!error) error = socket_.open(endpoint.protocol(), error);
-    if (error) {
-      asio::post(loop_.context, [self = shared_from_this(), error] { self->close(error); });
-      return;
-    }
-    keep_from_children(socket_.native_handle());
-    socket_.async_connect(endpoint, then(&Link::begin));
+    timer_.expires_after(pause);
+    timer_.async_wait(then(&Link::connect));
   }
 
   void await_greeting() {
     keep_from_children(socket_.native_handle());
-    greeting_timer_.expires_after(kGreetingTime);
-    greeting_timer_.async_wait([self = shared_from_this()](std::error_code) {
+    timer_.expires_after(kGreetingTime);
+    timer_.async_wait([self = shared_from_this()](std::error_code) {
       if (self->stranger()) self->close();
     });
     asio::async_read(socket_, asio::buffer(greeting_), then(&Link::check_greeting));
   }
 
-  void ask(const Packet& body, Reply reply) {
-    waiting_[++serial_] = std::move(reply);
-    write(serial_, false, body);
+  void ask(std::uint64_t serial, const Packet& body) {
+    if (!route_->has_spares()) return write(serial, false, body);
+    route_->stamp.oldest = route_->open.begin()->first;
+    write(serial, true, pack(route_->stamp) + body);
   }
 
   void close_when_idle() {
-    if (outbox_.empty() || asks_) close();
+    if (outbox_.empty() || route_ != nullptr) close();
   }
 
   void close(std::error_code error = {}) {
     const auto self = shared_from_this();
-    closed_ = true;
+    if (std::exchange(closed_, true)) return;
     std::error_code ignored;
     std::ignore = socket_.close(ignored);
-    greeting_timer_.cancel();
-    for (auto& [serial, reply] : std::exchange(waiting_, {})) {
-      reply({Answer::Kind::gone, error.message()});
-    }
+    timer_.cancel();
     loop_.links.erase(self);
+    if (route_ != nullptr) loop_.reroute(*route_, error);
     if (loop_.closing && loop_.links.empty()) loop_.linger.cancel();
   }
 
@@ -135,11 +190,22 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
   };
   Then then(void (Link::*next)()) { return {shared_from_this(), next}; }
 
+  void connect() {
+    const Address& to = route_->addresses[route_->current];
+    std::error_code error;
+    const tcp::endpoint endpoint(asio::ip::make_address(to.ip.text(), error), to.port);
+    if (!error) error = socket_.open(endpoint.protocol(), error);
+    if (error) return close(error);
+    keep_from_children(socket_.native_handle());
+    if (route_->has_spares()) net::fail_after_silence(socket_.native_handle(), loop_.patience);
+    socket_.async_connect(endpoint, then(&Link::begin));
+  }
+
   void check_greeting() {
     const Secret& secret = loop_.secret;
     // No early exit, so that timing says nothing about the secret.
     if (((greeting_[0] ^ secret[0]) | (greeting_[1] ^ secret[1])) != 0) return close();
-    greeting_timer_.cancel();
+    timer_.cancel();
     begin();
   }
 
@@ -162,11 +228,16 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
   }
 
   void deliver() {
-    if (!asks_) {
+    if (route_ == nullptr && header_.flagged != 0) {
+      if (body_.size() < sizeof(Repeatable)) return close();
+      answer_once(header_.serial, std::exchange(body_, {}));
+    } else if (route_ == nullptr) {
       answer(header_.serial, std::exchange(body_, {}));
-    } else if (auto asker = waiting_.extract(header_.serial)) {
-      const auto kind = header_.refused != 0 ? Answer::Kind::refused : Answer::Kind::given;
-      asker.mapped()({kind, std::exchange(body_, {})});
+    } else if (auto asker = route_->open.extract(header_.serial)) {
+      route_->was_reset = false;
+      if (route_->has_spares()) loop_.last_good = route_->current;
+      const auto kind = header_.flagged != 0 ? Answer::Kind::refused : Answer::Kind::given;
+      asker.mapped().reply({kind, std::exchange(body_, {})});
     }
     read_header();
   }
@@ -177,15 +248,36 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
         if (const auto link = weak.lock()) link->write(serial, !outgoing.given(), outgoing.body);
       });
     };
-    try {
-      loop_.handler(std::move(question), reply);
-    } catch (const std::exception& error) {
-      reply({Answer::Kind::refused, error.what()});
-    }
+    loop_.handle(std::move(question), reply);
   }
 
-  void write(std::uint64_t serial, bool refused, const Packet& body) {
-    const FrameHeader header{serial, static_cast<std::uint32_t>(body.size()), refused ? 1U : 0U};
+  /// The answer goes down whichever connection the asker dialled last.
+  void answer_once(std::uint64_t serial, const Packet& question) {
+    const auto stamp = unpack<Repeatable>(question);
+    Session& session = loop_.sessions[stamp.session];
+    if (stamp.dial < session.dial) return close();
+    if (std::exchange(session.dial, stamp.dial) != stamp.dial) {
+      const auto abandoned = std::exchange(session.link, weak_from_this()).lock();
+      if (abandoned) abandoned->close();
+    }
+    session.answers.erase(session.answers.begin(), session.answers.lower_bound(stamp.oldest));
+    if (const auto [known, is_new] = session.answers.try_emplace(serial); !is_new) {
+      if (known->second) write(serial, !known->second->given(), known->second->body);
+      return;
+    }
+    const Reply reply = [&context = loop_.context, &session, serial](Answer given) {
+      asio::dispatch(context, [&session, serial, outgoing = std::move(given)] {
+        if (session.answers.contains(serial)) session.answers[serial] = outgoing;
+        if (const auto link = session.link.lock()) {
+          link->write(serial, !outgoing.given(), outgoing.body);
+        }
+      });
+    };
+    loop_.handle(question.substr(sizeof stamp), reply);
+  }
+
+  void write(std::uint64_t serial, bool flagged, const Packet& body) {
+    const FrameHeader header{serial, static_cast<std::uint32_t>(body.size()), flagged ? 1U : 0U};
     outbox_.push_back(pack(header) + body);
     if (ready_ && outbox_.size() == 1) flush();
   }
@@ -203,19 +295,18 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
 
   Loop& loop_;
   tcp::socket socket_;
-  asio::steady_timer greeting_timer_{loop_.context};
-  bool asks_ = false;
+  asio::steady_timer timer_{loop_.context};  ///< for the greeting, or the pause before dialling
+  Route* route_ = nullptr;                   ///< null at the end that answers
   bool ready_ = false;
   bool closed_ = false;
   Secret greeting_{};
   FrameHeader header_{};
   Packet body_;
   std::deque<Packet> outbox_;
-  std::uint64_t serial_ = 0;
-  std::map<std::uint64_t, Reply> waiting_;
 };
 
-void Exchange::Loop::listen(const Address& local) {
+Address Exchange::Loop::listen(const Address& local) {
+  tcp::acceptor acceptor(context);
   const tcp::endpoint endpoint(asio::ip::make_address(local.ip.text()), local.port);
   acceptor.open(endpoint.protocol());
   keep_from_children(acceptor.native_handle());
@@ -225,16 +316,32 @@ void Exchange::Loop::listen(const Address& local) {
   setsockopt(acceptor.native_handle(), IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof seconds);
   acceptor.bind(endpoint);
   acceptor.listen(std::numeric_limits<int>::max());
-  address = {local.ip, acceptor.local_endpoint().port()};
+  const Address bound{local.ip, acceptor.local_endpoint().port()};
+  accept(listeners.emplace_back(Listener{std::move(acceptor), asio::steady_timer(context)}));
+  return bound;
 }
 
-void Exchange::Loop::accept() {
+void Exchange::Loop::listen_on_spares(const ControlFailover& failover) {
+  patience = failover.patience;
+  if (patience.count() == 0 || asio::ip::make_address(address.ip.text()).is_loopback()) return;
+  std::size_t used = 0;
+  for (const Name& ip : failover.ips) {
+    if (ip == address.ip || used == spares.size()) continue;
+    try {
+      spares.at(used) = listen({ip});
+      ++used;
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the job can do without
+    }
+  }
+}
+
+void Exchange::Loop::accept(Listener& listener) {
   if (closing) return;
-  acceptor.async_accept([this](std::error_code error, tcp::socket socket) {
+  listener.acceptor.async_accept([this, &listener](std::error_code error, tcp::socket socket) {
     if (closing) return;
     if (error) {
-      accept_retry.expires_after(kAcceptRetry);
-      accept_retry.async_wait([this](std::error_code) { accept(); });
+      listener.retry.expires_after(kAcceptRetry);
+      listener.retry.async_wait([this, &listener](std::error_code) { accept(listener); });
       return;
     }
     std::erase_if(strangers, [](const std::weak_ptr<Link>& link) {
@@ -245,25 +352,83 @@ void Exchange::Loop::accept() {
     links.insert(link);
     strangers.push_back(link);
     link->await_greeting();
-    accept();
+    accept(listener);
   });
 }
 
-void Exchange::Loop::ask(const Question& question, Reply reply) {
-  std::shared_ptr<Link> link = dialled[question.to].lock();
-  if (!link || !link->open()) {
-    link = std::make_shared<Link>(*this, tcp::socket(context));
-    links.insert(link);
-    dialled[question.to] = link;
-    link->dial(question.to);
+/// Every host may have the same private address on some bridge, so another host's spare that is
+/// also ours leads nowhere.
+Exchange::Route& Exchange::Loop::route_to(const Question& question) {
+  Route& route = routes[question.to];
+  if (!route.addresses.empty()) return route;
+  const auto is_ours = [&](const Name& ip) {
+    return ip == address.ip || std::ranges::count(spares, ip, &Address::ip) > 0;
+  };
+  route.addresses = {question.to};
+  for (const Address& spare : question.spares) {
+    if (spare.port == 0 || patience.count() == 0) continue;
+    if (is_ours(question.to.ip) || !is_ours(spare.ip)) route.addresses.push_back(spare);
   }
-  link->ask(question.body, std::move(reply));
+  route.current = last_good % route.addresses.size();
+  if (route.has_spares()) route.stamp.session = random_secret()[0];
+  return route;
+}
+
+void Exchange::Loop::ask(Question question, Route::Open open) {
+  Route& route = route_to(question);
+  open.body = std::move(question.body);
+  const Packet& body = route.open.emplace(++route.serial, std::move(open)).first->second.body;
+  const std::shared_ptr<Link> link = route.link.lock();
+  if (link && link->open()) return link->ask(route.serial, body);
+  dial(route, {});
+}
+
+void Exchange::Loop::dial(Route& route, std::chrono::milliseconds pause) {
+  const auto link = std::make_shared<Link>(*this, tcp::socket(context));
+  links.insert(link);
+  route.link = link;
+  ++route.stamp.dial;
+  link->dial(route, pause);
+  for (const auto& [serial, open] : route.open) link->ask(serial, open.body);
+}
+
+/// A reset may only mean that the peer's end timed out while the path was down, so it is given one
+/// more call, which a peer that has gone refuses.
+void Exchange::Loop::reroute(Route& route, std::error_code error) {
+  const bool is_reset = error == asio::error::connection_reset || error == asio::error::broken_pipe;
+  const bool may_be_there =
+      is_path_error(error) || (is_reset && !std::exchange(route.was_reset, true));
+  if (closing || !route.has_spares() || !may_be_there) {
+    for (auto& [serial, open] : std::exchange(route.open, {})) {
+      open.reply({Answer::Kind::gone, error.message()});
+    }
+    return;
+  }
+  if (!is_reset) route.current = (route.current + 1) % route.addresses.size();
+  for (auto at = route.open.begin(); at != route.open.end();) {
+    Route::Open& open = at->second;
+    const bool is_over = open.deadline ? *open.deadline < Route::Clock::now()
+                                       : ++open.failures > route.addresses.size();
+    if (is_over) open.reply({Answer::Kind::silent, error.message()});
+    at = is_over ? route.open.erase(at) : std::next(at);
+  }
+  if (!route.open.empty()) dial(route, kRedialPause);
+}
+
+void Exchange::Loop::handle(Packet question, const Reply& reply) const {
+  try {
+    handler(std::move(question), reply);
+  } catch (const std::exception& error) {
+    reply({Answer::Kind::refused, error.what()});
+  }
 }
 
 void Exchange::Loop::wind_down() {
   closing = true;
-  acceptor.close();
-  accept_retry.cancel();
+  for (Listener& listener : listeners) {
+    listener.acceptor.close();
+    listener.retry.cancel();
+  }
   for (const auto& link : std::set(links)) link->close_when_idle();
   if (links.empty()) return;
   linger.expires_after(kLingerTime);
@@ -289,17 +454,18 @@ Address Address::resolve(const std::string& host, std::uint16_t port) {
 
 std::string Address::text() const { return fmt::format("{} port {}", ip.text(), port); }
 
-Exchange::Exchange(const Address& local, const Secret& secret, Handler handler)
+Exchange::Exchange(const Address& local, const Secret& secret, Handler handler,
+                   const ControlFailover& failover)
     : loop_(std::make_unique<Loop>()) {
   allow_all_descriptors();
   loop_->secret = secret;
   loop_->handler = std::move(handler);
   try {
-    loop_->listen(local);
+    loop_->address = loop_->listen(local);
   } catch (const std::system_error& error) {
     throw Failure("cannot listen on {}: {}", local.text(), error.code().message());
   }
-  loop_->accept();
+  loop_->listen_on_spares(failover);
   loop_->thread = std::thread([loop = loop_.get()] { loop->context.run(); });
 }
 
@@ -309,6 +475,18 @@ Exchange::~Exchange() {
 }
 
 const Address& Exchange::address() const { return loop_->address; }
+
+const SpareAddresses& Exchange::spares() const { return loop_->spares; }
+
+std::future<Answer> Exchange::ask_later(Question question) {
+  const auto promise = std::make_shared<std::promise<Answer>>();
+  std::future<Answer> answer = promise->get_future();
+  asio::post(loop_->context, [loop = loop_.get(), promise, asked = std::move(question)]() mutable {
+    loop->ask(std::move(asked),
+              {[promise](Answer given) { promise->set_value(std::move(given)); }});
+  });
+  return answer;
+}
 
 std::vector<Answer> Exchange::ask(std::vector<Question> questions, const WaitLimit& wait_limit) {
   // Shared, because an answer may come after this call has given up on it.
@@ -321,15 +499,18 @@ std::vector<Answer> Exchange::ask(std::vector<Question> questions, const WaitLim
   const auto inbox = std::make_shared<Inbox>();
   inbox->missing = questions.size();
   inbox->answers.resize(questions.size());
-  asio::post(loop_->context, [loop = loop_.get(), inbox, all = std::move(questions)] {
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      loop->ask(all[i], [inbox, i](Answer answer) {
-        const std::scoped_lock lock(inbox->mutex);
-        inbox->answers[i] = std::move(answer);
-        if (--inbox->missing == 0) inbox->filled.notify_one();
-      });
-    }
-  });
+  const auto deadline = Route::Clock::now() + wait_limit.limit;
+  asio::post(loop_->context,
+             [loop = loop_.get(), inbox, deadline, all = std::move(questions)]() mutable {
+               for (std::size_t i = 0; i < all.size(); ++i) {
+                 const auto keep = [inbox, i](Answer answer) {
+                   const std::scoped_lock lock(inbox->mutex);
+                   inbox->answers[i] = std::move(answer);
+                   if (--inbox->missing == 0) inbox->filled.notify_one();
+                 };
+                 loop->ask(std::move(all[i]), {keep, deadline});
+               }
+             });
   std::unique_lock lock(inbox->mutex);
   inbox->filled.wait_for(lock, wait_limit.stop, wait_limit.limit,
                          [&] { return inbox->missing == 0; });

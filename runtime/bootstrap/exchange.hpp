@@ -5,6 +5,7 @@
 #include <chrono>
 #include <compare>
 #include <functional>
+#include <future>
 #include <memory>
 #include <stop_token>
 
@@ -42,6 +43,15 @@ struct Address {
   friend auto operator<=>(const Address&, const Address&) = default;
 };
 
+/// Where an exchange also listens, on other interfaces. Unused ones have port 0.
+using SpareAddresses = std::array<Address, 3>;
+
+/// What lets control connections outlive an interface.
+struct ControlFailover {
+  std::vector<Name> ips;                 ///< of the interfaces that may be used
+  std::chrono::milliseconds patience{};  ///< with a silent path; 0 for no failover
+};
+
 /// How long a wait may last, and what ends it sooner.
 struct WaitLimit {
   std::chrono::milliseconds limit = std::chrono::minutes(10);
@@ -68,6 +78,9 @@ struct Answer {
 
 /// A listening socket, connections that open when first needed, and one thread that serves them
 /// all. A connection that does not begin with the secret, or that sends too much, is closed.
+///
+/// If a peer has spare addresses, a connection that falls silent is dialled again at the next one,
+/// and its open questions are repeated. The peer keeps its answers, so none is acted on twice.
 class Exchange {
  public:
   static constexpr Bytes kMaxPacket = 64_MiB;
@@ -80,20 +93,28 @@ class Exchange {
   struct Question {
     Address to;
     Packet body;
+    SpareAddresses spares{};
   };
 
   /// Port 0 takes a free one. Throws Failure if it cannot listen.
-  Exchange(const Address& local, const Secret& secret, Handler handler);
+  Exchange(const Address& local, const Secret& secret, Handler handler,
+           const ControlFailover& failover = {});
   /// Gives unsent answers a moment to leave.
   ~Exchange();
 
   const Address& address() const;
+  const SpareAddresses& spares() const;
 
   /// Asks all the questions at once, and returns their answers in the same order.
   std::vector<Answer> ask(std::vector<Question> questions, const WaitLimit& wait_limit);
+  /// Does not wait, and has no time limit. The answer is silence only if the peer's host cannot be
+  /// reached at any of its addresses.
+  std::future<Answer> ask_later(Question question);
 
  private:
   class Link;
+  struct Route;
+  struct Session;
   struct Loop;
 
   std::unique_ptr<Loop> loop_;

@@ -19,17 +19,18 @@ Mesh::Mesh(const Secret& secret, const MeshOptions& options)
       wait_limit_(options.wait_limit),
       ranks_bound_(kMaxRanks),
       gatherer_(*this, options.founding),
-      exchange_(options.local, secret,
-                [this](const Packet& question, const Exchange::Reply& reply) {
-                  answer(question, reply);
-                }) {}
+      exchange_(
+          options.local, secret,
+          [this](const Packet& question, const Exchange::Reply& reply) { answer(question, reply); },
+          options.failover) {}
 
 Mesh::Mesh(const JobId& job, Rank rank, int ranks, const MeshOptions& options)
     : Mesh(job.secret, options) {
   rank_ = rank;
   members_.resize(ranks);
   ranks_bound_ = ranks;
-  const Member self = members_.at(index(rank)) = {rank, listener(), Name(options.host)};
+  const Member self =
+      members_.at(index(rank)) = {rank, listener(), Name(options.host), spare_listeners()};
   gatherer_.approach_first_round();
   try {
     for (const Member& neighbour : meet(exchange_, job, self, ranks, wait_limit_)) {
@@ -110,15 +111,23 @@ void Mesh::serve(Service service, Handler handler) {
   handlers_[service] = std::move(handler);
 }
 
+Exchange::Question Mesh::addressed(Service service, Rank to, const Packet& body) {
+  const std::scoped_lock lock(mutex_);
+  acquaintances_.insert(to);
+  return {member(to).address, pack(service, rank_, body), member(to).spares};
+}
+
+std::future<Answer> Mesh::ask_later(Service service, Rank to, const Packet& body) {
+  return exchange_.ask_later(addressed(service, to, body));
+}
+
 std::vector<Answer> Mesh::ask_all(Service service, const std::vector<Question>& questions,
                                   const WaitLimit& wait_limit) {
-  std::vector<Exchange::Question> addressed;
-  for (const Question& question : questions) {
-    addressed.push_back({member(question.to).address, pack(service, rank_, question.body)});
-    const std::scoped_lock lock(mutex_);
-    acquaintances_.insert(question.to);
-  }
-  return exchange_.ask(std::move(addressed), wait_limit);
+  std::vector<Exchange::Question> all;
+  all.reserve(questions.size());
+  for (const Question& question : questions)
+    all.push_back(addressed(service, question.to, question.body));
+  return exchange_.ask(std::move(all), wait_limit);
 }
 
 Packet Mesh::ask(Service service, Rank to, std::string_view body) {

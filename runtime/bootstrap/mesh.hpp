@@ -25,6 +25,9 @@ enum class Service : std::uint8_t {
   farewell,
   probe,
   one_sided,
+  failover,
+  one_sided_failover,
+  flight_record,
 };
 
 struct MeshOptions {
@@ -34,6 +37,7 @@ struct MeshOptions {
   /// Until Mesh::end_founding, the ranks go from one gather straight to the next. So each one's
   /// time runs from the end of the last, and a stopped rank costs one time-out wherever it is met.
   bool founding = false;
+  ControlFailover failover;
 };
 
 /// Any thread may call any member, but only one at a time may call the collective ones. Waits end
@@ -56,6 +60,7 @@ class Mesh {
   /// to the others through the parent, and calls `seat`.
   Mesh(const Secret& secret, const MeshOptions& options);
   const Address& listener() const { return exchange_.address(); }
+  const SpareAddresses& spare_listeners() const { return exchange_.spares(); }
   /// `members` are in their new order, and have their ranks in the parent.
   void seat(Rank rank, std::vector<Member> members);
   /// For a job that this one's next gather with `team` will found. `colour` tells such jobs apart.
@@ -104,6 +109,8 @@ class Mesh {
   Packet ask(Service service, Rank to, std::string_view body);
   std::vector<Answer> ask_all(Service service, const std::vector<Question>& questions,
                               const WaitLimit& wait_limit);
+  /// See Exchange::ask_later.
+  std::future<Answer> ask_later(Service service, Rank to, const Packet& body);
   /// The answer's body, or a Failure that says what became of `from`.
   Packet body_of(Answer answer, Rank from) const;
 
@@ -112,6 +119,7 @@ class Mesh {
 
  private:
   void answer(const Packet& question, const Exchange::Reply& reply);
+  Exchange::Question addressed(Service service, Rank to, const Packet& body);
   std::optional<Packet> await_mail(Rank from, std::string_view tag, const WaitLimit& wait_limit);
   std::string describe_as(Rank rank, Rank number) const;
 

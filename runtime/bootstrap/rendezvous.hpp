@@ -10,7 +10,7 @@ namespace lockstep::runtime {
 /// What an ncclUniqueId holds.
 struct JobId {
   /// Changes with the format of any control message.
-  static constexpr std::uint64_t kFormat = 0x02'70'65'74'73'6b'63'6cU;
+  static constexpr std::uint64_t kFormat = 0x03'70'65'74'73'6b'63'6cU;
 
   std::uint64_t format = kFormat;
   Secret secret{};
@@ -24,6 +24,7 @@ struct Member {
   Rank rank{};
   Address address;
   Name host;
+  SpareAddresses spares{};
 };
 
 /// The meeting point does not answer.

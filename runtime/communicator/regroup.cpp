@@ -21,6 +21,7 @@ std::shared_ptr<Communicator> found_child(Communicator& parent, std::string_view
     options.local = {mine.member.address.ip};
     child.mesh = std::make_shared<Mesh>(mesh.secret_for_child(team, colour), options);
     mine.member.address = child.mesh->listener();
+    mine.member.spares = child.mesh->spare_listeners();
   }
   std::map<std::pair<int, Rank>, Member> ordered;
   for (const Packet& packet : mesh.all_gather(what, pack(mine), team, options.wait_limit)) {

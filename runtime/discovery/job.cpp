@@ -25,6 +25,7 @@ namespace {
 struct RankFacts {
   std::uint64_t node = 0;  ///< equal for ranks that can map each other's memory
   std::uint64_t settings = 0;
+  std::uint64_t random = 0;
   pid_t process = 0;
   int compute_units = 0;
   Name arch;
@@ -158,9 +159,16 @@ std::shared_ptr<backend::Device> open_device(const tuner::Settings& settings,
 
 MeshOptions mesh_options(const tuner::Settings& settings) {
   const auto interfaces = net::choose_interfaces(settings.socket_ifname, interface_hints(settings));
+  ControlFailover failover{.patience = settings.failover_patience()};
+  // Spares need not be on the meeting point's subnet.
+  for (const net::Interface& spare : net::choose_interfaces(
+           settings.socket_ifname, {.family = interface_hints(settings).family})) {
+    failover.ips.emplace_back(spare.address);
+  }
   return {.local = {Name(interfaces.front().address)},
           .host = host_name(settings),
-          .wait_limit = {settings.timeout}};
+          .wait_limit = {settings.timeout},
+          .failover = std::move(failover)};
 }
 
 JobInfo survey_job(Mesh& mesh, backend::Device& device, const tuner::Settings& settings,
@@ -169,6 +177,7 @@ JobInfo survey_job(Mesh& mesh, backend::Device& device, const tuner::Settings& s
   const std::string shared = settings.shared();
   const RankFacts mine{.node = node_identity(settings, mesh.rank(), info.is_gpu()),
                        .settings = std::hash<std::string>()(shared),
+                       .random = random_secret()[0],
                        .process = getpid(),
                        .compute_units = info.compute_units,
                        .arch = Name(info.arch),
@@ -180,6 +189,8 @@ JobInfo survey_job(Mesh& mesh, backend::Device& device, const tuner::Settings& s
   require_agreement(mesh, ranks, shared);
 
   JobInfo job = lay_out_job(mesh, device, ranks, settings, log);
+  constexpr std::uint64_t kLeastNumber = 100'000'000;
+  job.number = kLeastNumber + ranks.front().random % (9 * kLeastNumber);
   if (!info.is_gpu()) return job;
   const auto beside_us = [&](const RankFacts& theirs) {
     return theirs.node == mine.node && theirs.process == mine.process &&

@@ -19,6 +19,8 @@ struct JobInfo {
   bool shares_context = false;
   /// This rank's NICs. Null for a job on one host.
   std::shared_ptr<const Network> network;
+  /// Nine random digits, by which users tell communicators apart.
+  std::uint64_t number = 0;
 };
 
 /// The CPU, or the calling thread's current GPU unless `gpu` names one.

@@ -14,13 +14,6 @@ std::vector<net::Port> rdma_ports_for(const tuner::Settings& settings, const Sec
   return net::open_rdma_ports(transport_options(settings, secret));
 }
 
-/// Unless the user has named several interfaces, only the one that the bootstrap has proved.
-std::vector<net::Port> tcp_ports_for(const tuner::Settings& settings, const Secret& secret) {
-  std::vector<net::Port> ports = net::open_tcp_ports(transport_options(settings, secret));
-  if (settings.socket_ifname.empty() || settings.socket_ifname.starts_with('^')) ports.resize(1);
-  return ports;
-}
-
 tuner::GdrLevel level_between(const Attachment& gpu, const Nic& nic) {
   using tuner::GdrLevel;
   constexpr std::array kLevelAtDistance{GdrLevel::pix, GdrLevel::phb, GdrLevel::sys};
@@ -73,7 +66,7 @@ Network::Network(Mesh& mesh, backend::Device& device, const tuner::Settings& set
     if (!settings.ib_disable) {
       log.warn("no RDMA NIC works on every rank, so traffic between hosts goes over TCP");
     }
-    for (std::string& loss : agree(mesh, tcp_ports_for(settings, mesh.secret()))) {
+    for (std::string& loss : take_tcp(mesh, settings)) {
       losses.push_back(std::move(loss));
     }
   }
@@ -108,6 +101,41 @@ std::vector<std::string> Network::agree(Mesh& mesh, std::vector<net::Port> offer
     devices_.push_back(first_name.substr(0, first_name.find(':')));
   }
   return std::move(agreement.losses);
+}
+
+/// Unless the user has named the interfaces, the job runs on the one that the bootstrap has proved,
+/// and the others are spares.
+std::vector<std::string> Network::take_tcp(Mesh& mesh, const tuner::Settings& settings) {
+  std::vector<net::Port> rails = net::open_tcp_ports(transport_options(settings, mesh.secret()));
+  std::vector<net::Port> spares;
+  if (settings.socket_ifname.empty() || settings.socket_ifname.starts_with('^')) {
+    std::move(rails.begin() + 1, rails.end(), std::back_inserter(spares));
+    rails.resize(1);
+  }
+  std::vector<std::string> losses = agree(mesh, std::move(rails));
+  if (const std::size_t agreed = devices_.size(); agreed > 0 && settings.failover) {
+    agree(mesh, std::move(spares));
+    devices_.resize(agreed);
+  }
+  return losses;
+}
+
+Bond::Surroundings Network::for_bond(Mesh& mesh, Service service, const Machine& machine,
+                                     const tuner::Settings& settings, const Log& log) const {
+  std::vector<std::string> names;
+  names.reserve(ports_.size());
+  for (const net::Port& port : ports_) names.push_back(port.name);
+  return {.self = mesh.rank(),
+          .owner = mesh.describe(mesh.rank()),
+          .names = std::move(names),
+          .open = [this](int number) -> net::Nic& { return nic(number); },
+          .ask = [&mesh, service](
+                     Rank peer,
+                     const Packet& question) { return mesh.ask_later(service, peer, question); },
+          .patience = settings.failover_patience(),
+          .confirms_arrival = is_rdma_,
+          .crosses_rails = machine.fabric.kind != FabricKind::rail_only,
+          .log = log};
 }
 
 bool Network::attach(backend::Device& device, const tuner::Settings& settings) {

@@ -4,6 +4,7 @@
 #include "backend/device.hpp"
 #include "backend/net/transport.hpp"
 #include "runtime/bootstrap/mesh.hpp"
+#include "runtime/failover/bond.hpp"
 #include "runtime/network/gpu_direct.hpp"
 #include "tuner/settings/settings.hpp"
 
@@ -30,19 +31,24 @@ class Network {
   /// Whether NCCL_NET_GDR_LEVEL lets a NIC reach a GPU's memory. Host memory it always may.
   bool may_reach(const Machine& machine, int nic, int gpu) const;
 
+  /// For a bond of these NICs and the spares, whose peers answer it under `service`.
+  Bond::Surroundings for_bond(Mesh& mesh, Service service, const Machine& machine,
+                              const tuner::Settings& settings, const Log& log) const;
+
   bool is_rdma() const { return is_rdma_; }
-  int nics() const { return static_cast<int>(ports_.size()); }
+  int nics() const { return static_cast<int>(devices_.size()); }
   net::Nic& nic(int number) const { return *ports_.at(number).nic; }
   const std::string& name(int number) const { return ports_.at(number).name; }
 
  private:
   /// Returns why each rail that some rank has is left out.
   std::vector<std::string> agree(Mesh& mesh, std::vector<net::Port> offered);
+  std::vector<std::string> take_tcp(Mesh& mesh, const tuner::Settings& settings);
   /// Returns whether every NIC reaches the device's memory.
   bool attach(backend::Device& device, const tuner::Settings& settings);
 
-  std::vector<net::Port> ports_;
-  std::vector<std::string> devices_;  ///< rank 0's names for them
+  std::vector<net::Port> ports_;      ///< the rails, and then spares that only failover uses
+  std::vector<std::string> devices_;  ///< rank 0's names for the rails
   bool is_rdma_ = true;
   tuner::GdrLevel reach_;  ///< this rank's
   /// The least of all ranks'. One whose NICs cannot register its buffers reaches nothing.

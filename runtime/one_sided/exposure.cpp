@@ -5,9 +5,15 @@
 
 namespace lockstep::runtime {
 
-Exposure::Exposure(const Mesh& mesh, backend::Device& device, const JobInfo& job,
-                   const tuner::Settings& settings)
-    : mesh_(mesh), device_(device), job_(job), settings_(settings) {}
+Exposure::Exposure(Mesh& mesh, backend::Device& device, const JobInfo& job,
+                   const tuner::Settings& settings, const Log& log)
+    : mesh_(mesh), device_(device), job_(job), settings_(settings) {
+  if (!job.network) return;
+  Bond::Surroundings surroundings = job.network->for_bond(mesh, Service::one_sided_failover,
+                                                          job.topology.machine(), settings, log);
+  surroundings.open = [this](int number) -> net::Nic& { return real_nic(number); };
+  bond_.emplace(std::move(surroundings));
+}
 
 Exposure::NicPair Exposure::nics_to(Rank peer) const {
   const Topology& topology = job_.topology;
@@ -23,8 +29,12 @@ std::unique_ptr<net::Nic> Exposure::open(int number) const {
   net::Options options = transport_options(settings_, mesh_.secret());
   options.adapters = options.interfaces = "=" + name;
   const bool rdma = number != kLoopback && job_.network->is_rdma();
-  std::vector<net::Port> ports =
-      rdma ? net::open_rdma_ports(options) : net::open_tcp_ports(options);
+  std::vector<net::Port> ports;
+  try {
+    ports = rdma ? net::open_rdma_ports(options) : net::open_tcp_ports(options);
+  } catch (const BadInput&) {
+    ports.push_back({.problem = "it is not running"});
+  }
   if (ports.empty() || !ports.front().nic) {
     throw Failure("{} cannot open {}: {}", mesh_.describe(mesh_.rank()), name,
                   ports.empty() ? "it has gone" : ports.front().problem);
@@ -34,14 +44,22 @@ std::unique_ptr<net::Nic> Exposure::open(int number) const {
 }
 
 net::Nic& Exposure::nic(int number) {
+  return number == kLoopback ? real_nic(number) : bond_->nic(number);
+}
+
+net::Nic& Exposure::real_nic(int number) {
   if (!nics_.contains(number)) nics_.emplace(number, open(number));
   return *nics_.at(number);
 }
 
 bool Exposure::poll() {
-  bool progressed = false;
-  for (const auto& [number, nic] : nics_) progressed |= nic->poll();
-  return progressed;
+  const bool progressed = nics_.contains(kLoopback) && nics_.at(kLoopback)->poll();
+  return (bond_ && bond_->poll()) || progressed;
+}
+
+Packet Exposure::answer(std::string_view question) {
+  if (!bond_) throw Failure("its job has one host");
+  return bond_->answer(question);
 }
 
 Exposure::Exposed& Exposure::exposed(std::uint32_t window) {

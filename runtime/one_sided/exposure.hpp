@@ -2,16 +2,16 @@
 // first use, so a job that makes no one-sided call across the network pays nothing.
 #pragma once
 
-#include "backend/net/transport.hpp"
 #include "runtime/discovery/job.hpp"
+#include "runtime/failover/bond.hpp"
 
 namespace lockstep::runtime {
 
 /// Not safe for several threads.
 class Exposure {
  public:
-  Exposure(const Mesh& mesh, backend::Device& device, const JobInfo& job,
-           const tuner::Settings& settings);
+  Exposure(Mesh& mesh, backend::Device& device, const JobInfo& job, const tuner::Settings& settings,
+           const Log& log);
 
   struct NicPair {
     int exit;
@@ -21,6 +21,8 @@ class Exposure {
   NicPair nics_to(Rank peer) const;
   net::Nic& nic(int number);
   bool poll();
+  /// For a question of Service::one_sided_failover.
+  Packet answer(std::string_view question);
 
   void add(std::uint32_t window, std::byte* start, Bytes size) { windows_[window] = {start, size}; }
   void remove(std::uint32_t window) { windows_.erase(window); }
@@ -44,12 +46,14 @@ class Exposure {
 
   Exposed& exposed(std::uint32_t window);
   std::unique_ptr<net::Nic> open(int number) const;
+  net::Nic& real_nic(int number);
 
   const Mesh& mesh_;
   backend::Device& device_;
   const JobInfo& job_;
   const tuner::Settings& settings_;
   std::map<int, std::unique_ptr<net::Nic>> nics_;
+  std::optional<Bond> bond_;                  ///< of all but loopback, in a job of several hosts
   std::map<std::uint32_t, Exposed> windows_;  ///< by SymmetricWindow::number
 };
 

@@ -17,13 +17,21 @@ struct Introduction {
 OneSidedProxy::OneSidedProxy(Surroundings surroundings, Postbox postbox)
     : around_(std::move(surroundings)),
       postbox_(postbox),
-      exposure_(around_.mesh, around_.device, around_.job, around_.settings) {
+      exposure_(around_.mesh, around_.device, around_.job, around_.settings, around_.log) {
   around_.mesh.serve(Service::one_sided, [this](Rank from, std::string_view question) {
     return answer(from, question);
   });
+  around_.mesh.serve(Service::one_sided_failover, [this](Rank, std::string_view question) {
+    if (around_.monitor.aborted()) throw Failure("its communicator has failed");
+    const auto lock = visit();
+    return exposure_.answer(question);
+  });
 }
 
-OneSidedProxy::~OneSidedProxy() { around_.mesh.serve(Service::one_sided, nullptr); }
+OneSidedProxy::~OneSidedProxy() {
+  around_.mesh.serve(Service::one_sided, nullptr);
+  around_.mesh.serve(Service::one_sided_failover, nullptr);
+}
 
 std::unique_lock<std::mutex> OneSidedProxy::visit() {
   ++visitors_;

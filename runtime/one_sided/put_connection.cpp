@@ -34,6 +34,7 @@ bool PutSender::advance() {
   for (; !unsent_.empty() && send_piece(unsent_.front()); progressed = true) {
     if (unsent_.front().bytes == 0_B) unsent_.pop_front();
   }
+  if (busy() && !connection().outage().empty()) throw Failure("{}", connection().outage());
   return progressed;
 }
 

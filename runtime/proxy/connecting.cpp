@@ -59,7 +59,7 @@ void Proxy::open(const Wanted& wanted) {
     net::Address address;
     if (Link& link = links_[id]; !link.connection) {
       link.connection = in_phase(id, "making this end", [&, &id = id] {
-        return around_.network.nic(id.exit_nic).open(mesh.describe(id.peer), queue_pairs);
+        return bond_.nic(id.exit_nic).open(mesh.describe(id.peer), queue_pairs);
       });
       address = link.connection->address();
     }
@@ -98,8 +98,7 @@ Packet Proxy::answer(Rank from, std::string_view question) {
   const auto lock = visit();
   Link& link = links_[id];
   if (!address.empty()) {
-    link.connection =
-        around_.network.nic(id.entry_nic).open(around_.mesh.describe(from), queue_pairs);
+    link.connection = bond_.nic(id.entry_nic).open(around_.mesh.describe(from), queue_pairs);
     link.connection->connect(address);
     link.connection->receive();  // throws if that failed
   }

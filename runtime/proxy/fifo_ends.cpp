@@ -18,7 +18,7 @@ Note note_about(const FlowId& flow, Note::Kind kind, std::uint64_t step) {
 }  // namespace
 
 net::Signal Note::signal() const {
-  static_assert(sizeof(Note) <= sizeof(net::Signal));
+  static_assert(sizeof(Note) < sizeof(net::Signal), "the last word is the bond's");
   net::Signal signal{};
   std::memcpy(signal.data(), this, sizeof(Note));
   return signal;
@@ -81,7 +81,10 @@ bool Outflow::send(Step& step, net::Connection& connection) {
     if (invitation.step != sent_ || invitation.label.bytes != step.label.bytes) from.bytes = 0_B;
   }
   if (from.bytes > 0_B) connection.write(from, to);
-  step.ticket = connection.signal(note.signal());
+  // The kernel is waiting for a user's buffer, and an invited step brings no credit back.
+  const bool urgent = loan.region || !by_credit;
+  step.ticket =
+      urgent ? connection.signal_urgently(note.signal()) : connection.signal(note.signal());
   return true;
 }
 

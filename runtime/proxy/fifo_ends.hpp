@@ -2,9 +2,9 @@
 //
 //   kernel -> staging FIFO -> Outflow ==network==> Inflow -> staging FIFO -> kernel
 //
-// The sender's slot is free once the NIC is done with it. A receiver with a staging FIFO of its own
-// is sent steps as far as its *credit* goes, which is its kernel's head. A step that lands in a
-// shared staging FIFO, or in a user's buffer, must first be *invited* there.
+// The sender's slot is free once the connection is done with it. A receiver with a staging FIFO of
+// its own is sent steps as far as its *credit* goes, which is its kernel's head. A step that lands
+// in a shared staging FIFO, or in a user's buffer, must first be *invited* there.
 #pragma once
 
 #include <deque>
@@ -76,6 +76,7 @@ class Outflow {
   /// Sends what the receiver has room for, and frees what has been sent.
   bool advance(net::Connection& connection);
   bool busy() const { return !steps_.empty(); }
+  bool has_unsent() const { return sent_ < traffic_.steps; }
 
  private:
   struct Step {

@@ -32,13 +32,15 @@ class Link {
   void greet();
   /// For the sender: `settled` will tell when all that has been sent so far has arrived.
   void settle() { settling_ = connection->settle(); }
-  /// Throws Failure if the connection broke first.
-  bool settled() const { return connection->done(settling_); }
+  /// Throws Failure if the connection broke first, or has no path.
+  bool settled() const;
 
   /// Returns whether anything happened. A broken connection is a Failure only while some FIFO needs
   /// it: a peer that has finished may close its end.
   bool advance();
   bool busy() const;
+  /// Busy with more than steps that only await the peer's ack.
+  bool moving() const;
 
  private:
   std::optional<net::Signal> next_signal();

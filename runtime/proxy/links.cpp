@@ -6,12 +6,13 @@
 
 namespace lockstep::runtime {
 
-Links::Links(Rank self, const Topology& topology, const Network& network, backend::Device& device,
-             const tuner::Settings& settings, Log log)
+Links::Links(Rank self, const Topology& topology, const Network& network, Bond& bond,
+             backend::Device& device, const tuner::Settings& settings, Log log)
     : self_(self),
       topology_(topology),
       layout_(self, topology, settings.net_shared_buffers),
       network_(network),
+      bond_(bond),
       device_(device),
       settings_(settings),
       log_(std::move(log)),
@@ -78,7 +79,7 @@ StagingPool& Links::pool(int nic, int gpu) {
   if (device_.info().is_gpu() && may_reach(nic, gpu)) {
     options.gpu = gpu == topology_.place(self_).gpu ? &device_ : open_neighbour(gpu);
   }
-  return pools_.try_emplace({nic, gpu}, network_.nic(nic), network_.name(nic), options, log_)
+  return pools_.try_emplace({nic, gpu}, bond_.nic(nic), network_.name(nic), options, log_)
       .first->second;
 }
 

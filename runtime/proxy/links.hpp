@@ -10,8 +10,8 @@ namespace lockstep::runtime {
 /// Not safe for several threads.
 class Links {
  public:
-  Links(Rank self, const Topology& topology, const Network& network, backend::Device& device,
-        const tuner::Settings& settings, Log log);
+  Links(Rank self, const Topology& topology, const Network& network, Bond& bond,
+        backend::Device& device, const tuner::Settings& settings, Log log);
 
   /// The link that carries this rank's end of a FIFO.
   LinkId link_of(const FifoId& fifo) const;
@@ -39,6 +39,7 @@ class Links {
   StagingLayout layout_;
   std::vector<bool> nics_in_use_ = find_nics_in_use();
   const Network& network_;
+  Bond& bond_;
   backend::Device& device_;
   const tuner::Settings& settings_;
   Log log_;

@@ -23,16 +23,23 @@ Proxy::Proxy(const Surroundings& surroundings, Log log, ReportFailure report)
     : around_(surroundings),
       log_(std::move(log)),
       report_(std::move(report)),
-      links_(around_.mesh.rank(), around_.topology, around_.network, around_.device,
+      bond_(around_.network.for_bond(around_.mesh, Service::failover, around_.topology.machine(),
+                                     around_.settings, log_)),
+      links_(around_.mesh.rank(), around_.topology, around_.network, bond_, around_.device,
              around_.settings, log_),
       thread_([this](const std::stop_token& stop) { run(stop); }) {
   around_.mesh.serve(Service::proxy, [this](Rank from, std::string_view question) {
     return answer(from, question);
   });
+  around_.mesh.serve(Service::failover, [this](Rank, std::string_view question) {
+    if (aborted()) throw Failure("its communicator has failed");
+    const auto lock = visit();
+    return bond_.answer(question);
+  });
   try {
     try_first_link();
   } catch (...) {
-    around_.mesh.serve(Service::proxy, nullptr);
+    stop_serving();
     throw;
   }
   if (!around_.device.info().is_gpu() && usable_cores() < 2 * around_.mesh.ranks()) {
@@ -40,8 +47,13 @@ Proxy::Proxy(const Surroundings& surroundings, Log log, ReportFailure report)
   }
 }
 
-Proxy::~Proxy() {
+void Proxy::stop_serving() {
   around_.mesh.serve(Service::proxy, nullptr);
+  around_.mesh.serve(Service::failover, nullptr);
+}
+
+Proxy::~Proxy() {
+  stop_serving();
   ProxyCounters total;
   for (const auto& [fifo, sent] : traffic()) total += sent;
   log_.info(Subsystem::net, "rank {} sent {} bytes in {} steps, {} bytes with no staging",
@@ -104,7 +116,7 @@ void Proxy::register_buffer(std::byte* start, Bytes size) {
     if (!used[nic]) continue;
     try {
       if (links_.may_reach(nic, gpu)) {
-        regions[nic] = register_device_memory(around_.network.nic(nic), around_.device, start, size,
+        regions[nic] = register_device_memory(bond_.nic(nic), around_.device, start, size,
                                               dma_buf_use(around_.settings, around_.device));
       }
     } catch (const Failure& failure) {
@@ -230,8 +242,8 @@ bool Proxy::work_for_kernel(bool last) {
   const bool progressed = work();
   last_activity_ = {};
   if (!last) return progressed;
-  const auto is_busy = [](const auto& entry) { return entry.second.busy(); };
-  while (std::ranges::any_of(links_, is_busy)) {
+  const auto is_moving = [](const auto& entry) { return entry.second.moving(); };
+  while (std::ranges::any_of(links_, is_moving)) {
     if (work()) continue;
     last_activity_ = Clock::now();
     needed_.notify_one();
@@ -245,10 +257,7 @@ bool Proxy::work() {
   try {
     bool progressed = follow_launches();
     for (auto& [id, link] : links_) progressed |= link.advance();
-    for (int nic = 0; nic < around_.network.nics(); ++nic) {
-      progressed |= around_.network.nic(nic).poll();
-    }
-    return progressed;
+    return bond_.poll() || progressed;
   } catch (const std::exception& error) {
     report_(error.what());
     failed_ = true;

@@ -56,6 +56,7 @@ class Proxy final : public RemoteFifos {
   void try_first_link();
   void open(const Wanted& wanted);
   Packet answer(Rank from, std::string_view question);
+  void stop_serving();
   std::string describe(const LinkId& link) const;
 
   void run(const std::stop_token& stop);
@@ -80,6 +81,7 @@ class Proxy final : public RemoteFifos {
   Clock::time_point last_activity_;
   std::uint64_t launches_noticed_ = 0;  ///< the last reading of `launches_expected_`
   Clock::time_point last_launch_;       ///< when that changed
+  Bond bond_;
   UserBuffers buffers_;
   Links links_;
   std::map<std::uint64_t, ServedPlan> plans_;

@@ -35,4 +35,26 @@ class CutLink {
   std::string nic_;
 };
 
+/// Adds rxe2 and rxe3 for as long as it lives, so that two hosts can have two NICs each.
+class SecondHostsNics {
+ public:
+  SecondHostsNics() {
+    if (!in_guest()) throw std::runtime_error("NICs are added only in the guest");
+    const Outcome made = run_shell(R"(set -e; for i in 2 3; do
+        ip link add name nic$i mtu 4200 type veth peer name port$i mtu 4200
+        ip link set port$i master switch up
+        ip address add 192.0.2.$((i + 1))/24 dev nic$i
+        ip link set nic$i up
+        rdma link add rxe$i type rxe netdev nic$i
+        until grep -q ACTIVE /sys/class/infiniband/rxe$i/ports/1/state; do sleep 0.1; done
+      done)");
+    if (made.status != 0) throw std::runtime_error("cannot add NICs: " + made.err);
+  }
+  SecondHostsNics(const SecondHostsNics&) = delete;
+  SecondHostsNics& operator=(const SecondHostsNics&) = delete;
+  ~SecondHostsNics() {
+    run_shell("for i in 2 3; do rdma link delete rxe$i; ip link delete nic$i; done");
+  }
+};
+
 }  // namespace lockstep::test

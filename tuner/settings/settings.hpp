@@ -106,6 +106,8 @@ struct Settings {
   bool net_shared_host_hugepages = true;
   int nic_page_entries = 0;  ///< 0 takes the device's limit
   std::optional<bool> net_offload;
+  bool failover = true;
+  int failover_ms = 2000;
   bool local_register = true;
   bool win_enable = true;
 
@@ -131,6 +133,11 @@ struct Settings {
   /// The tighter of each bound's two variables.
   std::optional<int> min_channels() const { return std::max(min_nchannels, min_ctas); }
   std::optional<int> max_channels() const;
+
+  /// How long a path may be silent before its connections move. 0 without failover.
+  std::chrono::milliseconds failover_patience() const {
+    return std::chrono::milliseconds(failover ? failover_ms : 0);
+  }
 
   /// The machine as these settings make it. Do this before building a Topology.
   Machine applied_to(Machine machine) const;

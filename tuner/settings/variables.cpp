@@ -245,6 +245,8 @@ const std::vector<Variable>& known_variables() {
     {"RCCL_NET_SHARED_HOST_HUGEPAGES", rank, field(&S::net_shared_host_hugepages, is_nonzero)},
     {"LOCKSTEP_NIC_PAGE_ENTRIES", rank, field(&S::nic_page_entries, Clamped{0, INT_MAX})},
     {"LOCKSTEP_NET_OFFLOAD", job, field(&S::net_offload, is_one)},
+    {"LOCKSTEP_FAILOVER", job, field(&S::failover, is_nonzero)},
+    {"LOCKSTEP_FAILOVER_MS", rank, field(&S::failover_ms, Clamped{50, 600'000})},
     {"NCCL_LOCAL_REGISTER", rank, field(&S::local_register, is_nonzero)},
     {"NCCL_WIN_ENABLE", rank, field(&S::win_enable, is_nonzero)},
 

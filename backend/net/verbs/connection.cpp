@@ -1,6 +1,7 @@
 #include "backend/net/verbs/connection.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 
@@ -31,7 +32,10 @@ ibv_sge gather_entry(const Region& region, const void* address, std::size_t byte
 }  // namespace
 
 VerbsConnection::VerbsConnection(VerbsNic& nic, std::string_view peer, int queue_pairs)
-    : Connection(fmt::format("{} to {}", nic.port_.name, peer)), nic_(nic), width_(queue_pairs) {
+    : Connection(fmt::format("{} to {}", nic.port_.name, peer)),
+      nic_(nic),
+      width_(queue_pairs),
+      ack_timeout_(nic.port_.options.ack_timeout) {
   if (queue_pairs < 1 || queue_pairs > kMostQueuePairs) {
     throw BadInput("a connection has 1 to {} queue pairs, not {}", kMostQueuePairs, queue_pairs);
   }
@@ -60,6 +64,19 @@ void VerbsConnection::add_queue_pair() {
   pairs_.emplace_back(nic_.port_, nic_.domain_.get(), completions_.get(), depth_, this);
 }
 
+/// Each try lasts 4.096 us times two to the power of the time-out, and 0 stands for no limit.
+void VerbsConnection::give_up_after(std::chrono::milliseconds silence) {
+  const auto units = silence / std::chrono::nanoseconds(4096) / (nic_.port_.options.retries + 1);
+  const auto enough = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(units)));
+  if (ack_timeout_ == 0 || ack_timeout_ > enough) ack_timeout_ = enough;
+  gives_up_early_ = true;
+}
+
+void VerbsConnection::on_port_down() {
+  if (!gives_up_early_) return;
+  if (const std::optional<std::string> trouble = nic_.trouble()) fail(*trouble);
+}
+
 Address VerbsConnection::address() const {
   VerbsAddress own{address_of(nic_.port_), static_cast<std::uint32_t>(width_)};
   for (std::size_t i = 0; i < width_; ++i) own.numbers[i] = pairs_[i].number();
@@ -74,7 +91,7 @@ void VerbsConnection::connect(const Address& peer) {
     }
     if (nic_.trouble()) throw Failure("cannot connect");
     for (std::size_t i = 0; i < width_; ++i) {
-      pairs_[i].connect(nic_.port_, other.port, other.numbers[i]);
+      pairs_[i].connect(nic_.port_, other.port, other.numbers[i], ack_timeout_);
     }
   } catch (const Failure& failure) {
     fail(with_port_state(failure.what()));
@@ -113,7 +130,8 @@ Ticket VerbsConnection::flush(Local landed) {
   try {
     if (pairs_.size() == width_) {
       add_queue_pair();
-      pairs_.back().connect(nic_.port_, address_of(nic_.port_), pairs_.back().number());
+      pairs_.back().connect(nic_.port_, address_of(nic_.port_), pairs_.back().number(),
+                            ack_timeout_);
     }
     const ibv_sge byte = in_mailboxes(&mailboxes_->flushed, 1);
     const Remote last = landed.region->remote() + (landed.offset + landed.bytes - 1_B);

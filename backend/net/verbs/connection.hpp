@@ -11,6 +11,7 @@ class VerbsConnection final : public Connection {
   VerbsConnection(VerbsNic& nic, std::string_view peer, int queue_pairs);
   ~VerbsConnection() override;
 
+  void give_up_after(std::chrono::milliseconds silence) override;
   Address address() const override;
   void connect(const Address& peer) override;
   Ticket write(Local from, Remote to) override { return transfer(IBV_WR_RDMA_WRITE, from, to); }
@@ -21,6 +22,8 @@ class VerbsConnection final : public Connection {
 
   bool poll();
   using Connection::fail;
+  /// A connection that gives up early does so at once. Any other may outlast a flap.
+  void on_port_down();
 
  private:
   /// On pages of its own: a forked child may lack the pages that are registered.
@@ -44,6 +47,8 @@ class VerbsConnection final : public Connection {
   VerbsNic& nic_;
   std::size_t width_;  ///< queue pairs to the peer; one more, to itself, carries flushes
   int depth_;
+  int ack_timeout_;
+  bool gives_up_early_ = false;
   std::unique_ptr<Mailboxes> mailboxes_ = std::make_unique<Mailboxes>();
   std::unique_ptr<Region> mailbox_region_;
   VerbsHandle<ibv_cq> completions_;

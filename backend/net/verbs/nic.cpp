@@ -187,10 +187,10 @@ bool VerbsNic::take_events() {
       case IBV_EVENT_DEVICE_FATAL:
         for (VerbsConnection* connection : connections_) connection->fail(what);
         break;
-      default:
-        // A port that flaps breaks nothing until a queue pair runs out of retries, and the error
-        // then gives the port's state.
+      case IBV_EVENT_PORT_ERR:
+        for (VerbsConnection* connection : connections_) connection->on_port_down();
         break;
+      default: break;
     }
     verbs()->ack_async_event(&event);
   }

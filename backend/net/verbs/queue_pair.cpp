@@ -56,7 +56,8 @@ QueuePair::QueuePair(const VerbsPort& port, ibv_pd* domain, ibv_cq* completions,
          IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "initialise a queue pair");
 }
 
-void QueuePair::connect(const VerbsPort& port, const PortAddress& peer, std::uint32_t peer_number) {
+void QueuePair::connect(const VerbsPort& port, const PortAddress& peer, std::uint32_t peer_number,
+                        int ack_timeout) {
   const PortAddress own = address_of(port);
   if (own.ethernet != peer.ethernet) {
     throw Failure("one port is InfiniBand and the other Ethernet; choose with NCCL_IB_HCA");
@@ -87,7 +88,7 @@ void QueuePair::connect(const VerbsPort& port, const PortAddress& peer, std::uin
   modify({.qp_state = IBV_QPS_RTS,
           .path_mtu = mtu,
           .max_rd_atomic = static_cast<std::uint8_t>(reads),
-          .timeout = static_cast<std::uint8_t>(options.ack_timeout),
+          .timeout = static_cast<std::uint8_t>(ack_timeout),
           .retry_cnt = static_cast<std::uint8_t>(options.retries),
           .rnr_retry = kWaitForReceiverForEver},
          IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |

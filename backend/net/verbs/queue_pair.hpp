@@ -32,7 +32,8 @@ class QueuePair {
 
   /// `context` comes back in asynchronous events. This and `connect` throw Failure.
   QueuePair(const VerbsPort& port, ibv_pd* domain, ibv_cq* completions, int depth, void* context);
-  void connect(const VerbsPort& port, const PortAddress& peer, std::uint32_t peer_number);
+  void connect(const VerbsPort& port, const PortAddress& peer, std::uint32_t peer_number,
+               int ack_timeout);
 
   std::uint32_t number() const { return handle_->qp_num; }
 

@@ -1,10 +1,8 @@
 #include "runtime/communicator/communicator.hpp"
 
-#include <cstdio>
+#include <limits>
 
-#include "base/files.hpp"
 #include "model/algorithms/planner.hpp"
-#include "model/workload/workload.hpp"
 #include "runtime/common/errors.hpp"
 #include "runtime/launch/message_order.hpp"
 #include "runtime/proxy/proxy.hpp"
@@ -15,6 +13,7 @@ namespace {
 static_assert(kMaxCallsPerPlan <= kernels::kMaxBindings);
 
 constexpr std::chrono::microseconds kSettlePoll{100};
+constexpr std::uint64_t kEveryCall = std::numeric_limits<std::uint64_t>::max();
 constexpr std::chrono::seconds kLingerTime{1};
 
 std::shared_ptr<Mesh> mesh_for(const Admission& admission) {
@@ -41,7 +40,10 @@ Communicator::Communicator(Admission admission)
       selector_(job_.topology, std::move(admission.settings)),
       monitor_(*device_, job_.topology, rank()),
       calls_(ranks()),
-      watchdog_(mesh_, monitor_, calls_, [this](const Verdict& verdict) { on_failure(verdict); }),
+      observer_(monitor_, calls_, /*always_closely=*/!settings().dump_file.empty()),
+      recorder_({mesh_, job_.number, calls_, observer_, settings().dump_file, log_}),
+      watchdog_(mesh_, monitor_, calls_, observer_,
+                [this](const Verdict& verdict) { on_failure(verdict); }),
       remote_(open_remote_fifos()),
       loader_(mesh_, *device_, job_, remote_.get()),
       plans_(loader_, monitor_, [this](std::span<const Call> group) { return plan(group); }),
@@ -59,7 +61,7 @@ Communicator::Communicator(Admission admission)
             topology().nodes(), topology().machine().name);
 }
 
-Communicator::~Communicator() { dump_calls(); }
+Communicator::~Communicator() { recorder_.dump(); }
 
 std::unique_ptr<RemoteFifos> Communicator::open_remote_fifos() {
   if (topology().nodes() == 1) return nullptr;
@@ -110,6 +112,12 @@ void Communicator::prepare_one_sided(Batch& batch) {
   }
 }
 
+CallProgress::Way Communicator::way_of(const Batch& batch) const {
+  if (capture_) return CallProgress::Way::graph;
+  const bool direct = !device_->info().is_gpu() && batch.streams().front() == nullptr;
+  return direct ? CallProgress::Way::direct : CallProgress::Way::stream;
+}
+
 void Communicator::prepare(Batch& batch) {
   check();
   if (finalized_) throw Misuse("the communicator has been finalized");
@@ -124,12 +132,14 @@ void Communicator::prepare(Batch& batch) {
 
   tidy_registrations(/*may_release=*/!capture_);
   prepare_one_sided(batch);
+  const CallProgress::Way way = way_of(batch);
+  if (way != CallProgress::Way::direct) observer_.expect_launches();
   mark_dependent_messages(batch.calls(), batch.bindings(), ranks(), rank());
   for (std::size_t i = 0; i < batch.calls().size(); ++i) {
     Call& call = batch.calls()[i];
     kernels::Binding& binding = batch.bindings()[i];
     bind(call, binding);
-    const std::uint64_t number = calls_.add(call, binding.signature);
+    const std::uint64_t number = calls_.add(call, binding.signature, way);
     if (i == 0) arguments_.ticket = number;
     if (log_.enabled(LogLevel::info, Subsystem::coll)) {
       log_.info(Subsystem::coll, "rank {}, call {}: {}", rank(), number,
@@ -178,6 +188,9 @@ void Communicator::complete(const Batch& batch) {
   for (const backend::Stream stream : batch.streams()) device_->flush(stream);
   in_call_ = false;
   check();
+  if (way_of(batch) == CallProgress::Way::direct) {
+    calls_.end_before(kEveryCall, CallProgress::Way::direct, wall_time());
+  }
 }
 
 void Communicator::set_up(const std::function<void()>& step) {
@@ -256,7 +269,9 @@ void Communicator::settle() {
     }
     std::this_thread::sleep_for(kSettlePoll);
   }
-  if (remote_ != nullptr && !monitor_.aborted()) remote_->drain();
+  if (monitor_.aborted()) return;
+  observer_.note_idle();
+  if (remote_ != nullptr) remote_->drain();
 }
 
 void Communicator::linger() {
@@ -272,22 +287,11 @@ void Communicator::finalize() {
   check();
 }
 
-void Communicator::on_failure(const Verdict& verdict) const {
+void Communicator::on_failure(const Verdict& verdict) {
   // On a GPU the calls have returned long ago, and the program may never ask.
   log_.announce(LogLevel::error, verdict.text);
-  dump_calls();
-}
-
-/// Rank 0's port tells the communicators of one process apart.
-void Communicator::dump_calls() const {
-  if (settings().dump_file.empty()) return;
-  try {
-    write_file(fmt::format("{}-{}-rank{}.workload", settings().dump_file,
-                           mesh_.member(Rank{0}).address.port, rank()),
-               workload_text(calls_.as_workload()));
-  } catch (const BadInput& error) {
-    log_.announce(LogLevel::error, error.what(), "LOCKSTEP_DUMP_FILE");
-  }
+  recorder_.note_failure(verdict.text);
+  recorder_.dump();
 }
 
 }  // namespace lockstep::runtime

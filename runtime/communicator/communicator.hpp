@@ -6,6 +6,7 @@
 #include "runtime/launch/plan_cache.hpp"
 #include "runtime/launch/stream_order.hpp"
 #include "runtime/one_sided/one_sided.hpp"
+#include "runtime/recorder/flight_recorder.hpp"
 #include "runtime/windows/registrations.hpp"
 #include "runtime/windows/windows.hpp"
 #include "tuner/select/select.hpp"
@@ -40,6 +41,7 @@ class Communicator {
   const Topology& topology() const { return job_.topology; }
   const tuner::Selector& selector() const { return selector_; }
   const tuner::Settings& settings() const { return selector_.settings(); }
+  std::uint64_t job_number() const { return job_.number; }
   const CallLog& calls() const { return calls_; }
   const Log& log() const { return log_; }
   backend::Device& device() const { return *device_; }
@@ -92,8 +94,8 @@ class Communicator {
   void prepare_one_sided(Batch& batch);
   void tidy_registrations(bool may_release);
   void release_windows();
-  void on_failure(const Verdict& verdict) const;
-  void dump_calls() const;
+  void on_failure(const Verdict& verdict);
+  CallProgress::Way way_of(const Batch& batch) const;
 
   Log log_;
   std::shared_ptr<backend::Device> device_;
@@ -103,6 +105,8 @@ class Communicator {
   tuner::Selector selector_;
   KernelMonitor monitor_;
   CallLog calls_;
+  LaunchObserver observer_;
+  FlightRecorder recorder_;
   Watchdog watchdog_;
   std::unique_ptr<RemoteFifos> remote_;  ///< null for a job on one host
   PlanLoader loader_;

@@ -1,6 +1,7 @@
 #include "runtime/diagnosis/call_log.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "model/machine/topology.hpp"
 #include "model/names.hpp"
@@ -57,10 +58,22 @@ CallLog::CallLog(int ranks)
       sent_(ranks),
       received_(ranks) {}
 
-std::uint64_t CallLog::add(const Call& call, const kernels::Signature& signature) {
+std::uint64_t CallLog::add(const Call& call, const kernels::Signature& signature,
+                           CallProgress::Way way) {
+  using State = CallProgress::State;
+  CallProgress progress{.state = way == CallProgress::Way::graph ? State::captured : State::queued,
+                        .way = way,
+                        .issued = wall_time()};
+  if (way == CallProgress::Way::direct) {
+    progress.state = State::running;
+    progress.precise = true;
+    progress.started = progress.issued;
+  }
   const std::scoped_lock lock(mutex_);
-  CallRecord record{
-      .number = ++calls_, .signature = signature, .bytes = nominal_bytes(call, ranks_)};
+  CallRecord record{.number = ++calls_,
+                    .signature = signature,
+                    .bytes = nominal_bytes(call, ranks_),
+                    .progress = progress};
   if (call.collective != Collective::sendrecv) {
     record.ordinal = ++collectives_;
     append(record);
@@ -77,6 +90,55 @@ std::uint64_t CallLog::add(const Call& call, const kernels::Signature& signature
     }
   }
   return calls_;
+}
+
+std::uint64_t CallLog::position_of(std::uint64_t number) {
+  std::uint64_t low = oldest();
+  for (std::uint64_t high = appended_; low < high;) {
+    const std::uint64_t middle = std::midpoint(low, high);
+    if (at(middle).number < number) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+void CallLog::start(std::uint64_t number, std::uint64_t launch, Instant when, bool precise) {
+  const std::scoped_lock lock(mutex_);
+  for (std::uint64_t i = position_of(number); i < appended_ && at(i).number == number; ++i) {
+    CallProgress& progress = at(i).progress;
+    if (progress.way == CallProgress::Way::direct) continue;
+    const bool goes_on = progress.way == CallProgress::Way::stream && progress.launch != 0;
+    progress.state = CallProgress::State::running;
+    progress.ended = {};
+    if (goes_on) continue;  // a call may take several launches
+    progress.launch = launch;
+    progress.started = when;
+    progress.precise = precise;
+  }
+}
+
+void CallLog::end(std::uint64_t number, Instant when) {
+  const std::scoped_lock lock(mutex_);
+  for (std::uint64_t i = position_of(number); i < appended_ && at(i).number == number; ++i) {
+    CallProgress& progress = at(i).progress;
+    if (progress.way == CallProgress::Way::direct) continue;
+    progress.state = CallProgress::State::done;
+    progress.ended = when;
+  }
+}
+
+void CallLog::end_before(std::uint64_t number, CallProgress::Way way, Instant when) {
+  const std::scoped_lock lock(mutex_);
+  std::uint64_t& next = ended_.at(static_cast<std::size_t>(way));
+  for (next = std::max(next, oldest()); next < appended_ && at(next).number < number; ++next) {
+    CallProgress& progress = at(next).progress;
+    if (progress.way != way || progress.state == CallProgress::State::done) continue;
+    progress.state = CallProgress::State::done;
+    progress.ended = when;
+  }
 }
 
 std::uint64_t CallLog::collectives() const {

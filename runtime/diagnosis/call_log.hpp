@@ -1,6 +1,7 @@
 // A rank's last calls, kept so that they can be compared with its peers' and written out.
 #pragma once
 
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -15,6 +16,29 @@ struct Workload;
 
 namespace lockstep::runtime {
 
+/// By the host's wall clock. Instant{} stands for one that is not known.
+using Instant = std::chrono::sys_time<std::chrono::microseconds>;
+
+inline Instant wall_time() {
+  return std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
+}
+
+/// How far a call has got. For one in a graph, it tells of the latest replay.
+struct CallProgress {
+  /// `launched` has started and waits for nobody, on a device that does not say when it ends.
+  enum class State : std::uint8_t { captured, queued, running, launched, done };
+  /// A `direct` call runs on the caller's thread, as on the CPU's null stream.
+  enum class Way : std::uint8_t { direct, stream, graph };
+
+  State state = State::queued;
+  Way way = Way::direct;
+  bool precise = false;      ///< `started` is right to 2 ms at worst
+  std::uint64_t launch = 0;  ///< among this rank's, unless it is direct
+  Instant issued;
+  Instant started;
+  Instant ended;
+};
+
 /// A collective, or one message of a point-to-point call. An all-to-all-v has both.
 struct CallRecord {
   enum class Role : std::uint8_t { collective, send, receive, wait_for_signal };
@@ -26,6 +50,7 @@ struct CallRecord {
   Role role = Role::collective;
   Rank peer{};
   Bytes bytes;  ///< as nominal_bytes counts them
+  CallProgress progress;
 };
 
 /// What all ranks must agree on, apart from where a registered call's buffers lie.
@@ -59,7 +84,14 @@ class CallLog {
   explicit CallLog(int ranks);
 
   /// Returns the call's number.
-  std::uint64_t add(const Call& call, const kernels::Signature& signature);
+  std::uint64_t add(const Call& call, const kernels::Signature& signature, CallProgress::Way way);
+
+  // These record the progress of calls, by their numbers. Direct calls start as they are added.
+
+  void start(std::uint64_t number, std::uint64_t launch, Instant when, bool precise);
+  void end(std::uint64_t number, Instant when);
+  /// Ends all that came before `number` and go that way.
+  void end_before(std::uint64_t number, CallProgress::Way way, Instant when);
 
   std::uint64_t collectives() const;
   /// The last `most` records, oldest first.
@@ -74,12 +106,19 @@ class CallLog {
   Workload as_workload() const;
 
  private:
-  void append(const CallRecord& record) { records_[appended_++ % records_.size()] = record; }
+  CallRecord& at(std::uint64_t position) { return records_[position % records_.size()]; }
+  void append(const CallRecord& record) { at(appended_++) = record; }
+  std::uint64_t oldest() const {
+    return appended_ - std::min<std::uint64_t>(appended_, records_.size());
+  }
+  /// Of the first record whose number is not lower.
+  std::uint64_t position_of(std::uint64_t number);
 
   int ranks_;
   mutable std::mutex mutex_;
   std::vector<CallRecord> records_;  ///< a ring
   std::uint64_t appended_ = 0;
+  std::array<std::uint64_t, 2> ended_{};  ///< how far `end_before` has got: direct, and on streams
   std::uint64_t calls_ = 0;
   std::uint64_t collectives_ = 0;
   std::vector<std::uint64_t> sent_;  ///< by peer

@@ -42,8 +42,11 @@ std::uint64_t KernelMonitor::finished_ticket() const {
 
 std::optional<KernelMonitor::Launch> KernelMonitor::latest() const {
   const std::uint64_t finished = kernels::load_acquire(status().finished);
-  std::optional<kernels::Post> post = kernels::read_post(status(), finished + 1);
-  if (!post) post = kernels::read_post(status(), finished);
+  return launch(kernels::read_post(status(), finished + 1) ? finished + 1 : finished);
+}
+
+std::optional<KernelMonitor::Launch> KernelMonitor::launch(std::uint64_t sequence) const {
+  const std::optional<kernels::Post> post = kernels::read_post(status(), sequence);
   if (!post) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   const auto plan = plans_.find(post->plan);

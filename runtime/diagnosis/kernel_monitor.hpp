@@ -34,6 +34,8 @@ class KernelMonitor {
   std::uint64_t finished_ticket() const;
   /// The launch that started last, whether or not it has finished.
   std::optional<Launch> latest() const;
+  /// Empty unless it has started, and is among the last kernels::kPostSlots.
+  std::optional<Launch> launch(std::uint64_t sequence) const;
   /// The waits that have lasted a while, or that an abort ended.
   std::vector<kernels::Wait> waits() const;
   std::optional<kernels::Mismatch> mismatch() const;

@@ -42,10 +42,11 @@ std::vector<CallRecord> calls_of(const std::vector<Stall>& stalls) {
 }  // namespace
 
 Watchdog::Watchdog(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log,
-                   std::function<void(const Verdict&)> on_failure)
+                   LaunchObserver& observer, std::function<void(const Verdict&)> on_failure)
     : mesh_(mesh),
       monitor_(monitor),
       log_(log),
+      observer_(observer),
       on_failure_(std::move(on_failure)),
       inquiry_(mesh, monitor, log, [this](const Verdict& verdict) { on_verdict(verdict); }),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -107,12 +108,25 @@ void Watchdog::throw_verdict() {
   throw PeerFailure("{}", outcome_->text);
 }
 
+/// The observer has its turns meanwhile.
+void Watchdog::rest(milliseconds pause, const std::stop_token& stop) {
+  const Clock::time_point end = Clock::now() + pause;
+  for (bool woken = false; !woken && !stop.stop_requested() && Clock::now() < end;) {
+    const bool closely = pause < kDoze && observer_.looks_closely();
+    std::unique_lock lock(mutex_);
+    woken =
+        changed_.wait_until(lock, stop, closely ? Clock::now() + LaunchObserver::kClosePeriod : end,
+                            [&] { return std::exchange(woken_, false); });
+    lock.unlock();
+    observer_.look();
+  }
+}
+
 void Watchdog::run(const std::stop_token& stop) {
   Clock::time_point next_audit = Clock::now() + kAuditPeriod;
   while (!inquiry_.verdict()) {
-    const milliseconds pause = next_pause();
+    rest(next_pause(), stop);
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, stop, pause, [&] { return std::exchange(woken_, false); });
     if (stop.stop_requested() || aborted_) return;
     // Read under the lock, so that the flag of a local abort is not taken for a kernel's.
     const bool kernel_gave_up = monitor_.aborted();
@@ -132,6 +146,7 @@ void Watchdog::run(const std::stop_token& stop) {
       report(error.what());
     }
   }
+  observer_.look();
   monitor_.abort();
   // Peers hear first: this process may end as soon as one of its calls has failed.
   inquiry_.spread_verdict({kAnswerTime, stop});

@@ -7,13 +7,14 @@
 #include <thread>
 
 #include "runtime/diagnosis/inquiry.hpp"
+#include "runtime/diagnosis/launch_observer.hpp"
 
 namespace lockstep::runtime {
 
 class Watchdog {
  public:
   /// `on_failure` runs once, on the watchdog's thread, before any call reports the verdict.
-  Watchdog(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log,
+  Watchdog(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log, LaunchObserver& observer,
            std::function<void(const Verdict&)> on_failure);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -49,6 +50,7 @@ class Watchdog {
 
   void run(const std::stop_token& stop);
   void wake();
+  void rest(std::chrono::milliseconds pause, const std::stop_token& stop);
   void on_verdict(const Verdict& verdict);
   std::chrono::milliseconds next_pause();
   Verdict explain(const kernels::Mismatch& mismatch, const std::stop_token& stop);
@@ -62,6 +64,7 @@ class Watchdog {
   Mesh& mesh_;
   const KernelMonitor& monitor_;
   const CallLog& log_;
+  LaunchObserver& observer_;
   std::function<void(const Verdict&)> on_failure_;
 
   std::mutex mutex_;

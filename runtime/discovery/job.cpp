@@ -15,6 +15,7 @@
 #include "model/machine/machine_file.hpp"
 #include "runtime/bootstrap/comm_id.hpp"
 #include "runtime/common/errors.hpp"
+#include "runtime/discovery/discovery.hpp"
 #include "runtime/discovery/job_machine.hpp"
 #include "runtime/discovery/peer_access.hpp"
 #include "runtime/network/network.hpp"
@@ -134,6 +135,11 @@ JobInfo lay_out_job(Mesh& mesh, backend::Device& device, const std::vector<RankF
   std::shared_ptr<const Network> network;
   if (std::ranges::max(places, {}, &Place::node).node > 0) {
     network = std::make_shared<Network>(mesh, device, settings, log);
+    // The CPU has as many devices as ranks, and absent ones must not keep NICs to themselves.
+    if (!device.info().is_gpu() && network->nics() > 1 && !file_replaces_discovery(settings)) {
+      set_gpu_count(machine, gpus);
+      for (Nic& nic : machine.nics) nic.attachment = {};
+    }
     machine = network->applied_to(std::move(machine));
   }
   if (mesh.rank() == Rank{0} && !settings.topo_dump_file.empty()) {

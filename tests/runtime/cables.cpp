@@ -104,7 +104,8 @@ std::uint64_t Cables::bytes_sent(int nic) const {
 bool Cables::carries_data(int nic) const {
   constexpr std::uint64_t kMoreThanChatter = 300'000;
   const std::uint64_t before = bytes_sent(nic);
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::chrono::seconds(in_guest() ? 120 : 20);
   while (bytes_sent(nic) < before + kMoreThanChatter) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

@@ -17,7 +17,7 @@ class Cables {
 
   void cut(int nic) const;
   void mend(int nic) const;
-  /// Returns whether this host sent a few hundred kilobytes more by that NIC, within a minute.
+  /// Returns whether this host sent a few hundred kilobytes more by that NIC, and soon.
   bool carries_data(int nic) const;
 
  private:

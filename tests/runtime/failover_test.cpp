@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/files.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/runtime/cables.hpp"
 #include "tests/runtime/checked_call.hpp"
 #include "tests/runtime/on_double.hpp"
@@ -20,6 +21,8 @@ enum class Traffic : std::uint8_t { calls, graph, offloaded, puts };
 class Victim {
  public:
   Victim(Process& self, std::size_t job, int nics) : self_(self), cables_(self, job, nics) {
+    // One GPU, so that both NICs are its own.
+    if (is_on_double()) setenv("NCCL_TOPO_FILE", one_gpu_file().c_str(), 1);
     setenv("NCCL_DEBUG", "WARN", 1);
     setenv("NCCL_DEBUG_FILE", log_of(self.rank).c_str(), 1);
     comm_ = self.join();
@@ -62,6 +65,15 @@ class Victim {
   static constexpr Bytes kWindow = 1_MiB;
 
   std::string log_of(int rank) const { return self_.path(fmt::format("log-{}", rank)); }
+
+  std::string one_gpu_file() const {
+    Machine machine = preset("mi300x");
+    set_gpu_count(machine, 1);
+    for (Nic& nic : machine.nics) nic.attachment = machine.gpus[0];
+    const std::string name = fmt::format("machine-{}.toml", self_.rank);
+    self_.publish(name, machine_toml(machine));
+    return self_.path(name);
+  }
 
   bool anyone(std::uint8_t flag) {
     if (flag_.device == nullptr) flag_ = device_->allocate(1_B, backend::MemoryKind::pinned);

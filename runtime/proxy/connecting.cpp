@@ -81,10 +81,22 @@ void Proxy::open(const Wanted& wanted) {
   }
 
   for (const auto& entry : wanted) {
-    in_phase(entry.first, "sending the first message", [&] {
-      const auto settled = [&] { return links_[entry.first].settled(); };
-      if (!await(settled, mesh.wait_limit().limit)) throw Failure("no answer came");
-    });
+    in_phase(entry.first, "sending the first message", [&] { await_greeting(entry.first); });
+  }
+}
+
+/// A peer that dies before it has dialled leaves no connection to break, so it is pinged.
+void Proxy::await_greeting(const LinkId& id) {
+  constexpr std::chrono::milliseconds kPingEvery{250};
+  Mesh& mesh = around_.mesh;
+  const Clock::time_point deadline = Clock::now() + mesh.wait_limit().limit;
+  while (!await([&] { return links_[id].settled(); }, kPingEvery)) {
+    if (aborted() || mesh.wait_limit().stop.stop_requested() || Clock::now() > deadline) {
+      throw Failure("no answer came");
+    }
+    const Answer ping =
+        mesh.ask_all(Service::ping, {{id.peer}}, mesh.wait_limit().at_most(kPingEvery)).front();
+    if (ping.kind == Answer::Kind::gone) mesh.body_of(ping, id.peer);
   }
 }
 

@@ -55,6 +55,7 @@ class Proxy final : public RemoteFifos {
 
   void try_first_link();
   void open(const Wanted& wanted);
+  void await_greeting(const LinkId& id);
   Packet answer(Rank from, std::string_view question);
   void stop_serving();
   std::string describe(const LinkId& link) const;

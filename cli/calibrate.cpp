@@ -11,6 +11,7 @@
 #include "model/machine/machine_file.hpp"
 #include "tuner/calibrate/account.hpp"
 #include "tuner/data/import.hpp"
+#include "tuner/tables/choice_set.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -25,6 +26,8 @@ struct CalibrateOptions {
   std::vector<int> left_out_nodes;
   std::vector<std::string> left_out_choices;
   std::vector<std::string> held;
+  bool stock = false;
+  bool graph = false;
   bool each_size = false;
   Format format = Format::table;
 
@@ -63,7 +66,10 @@ void print_calibration(const tuner::Calibration& calibration, const CalibrateOpt
                                          ? sweep_columns({{"bytes", "size", 12},
                                                           {"time_us", "measured us", 12},
                                                           {"predicted_us", "predicted us", 12},
-                                                          {"error_percent", "error %", 8, 1}})
+                                                          {"error_percent", "error %", 8, 1},
+                                                          {"time_low_us", "low us", 10},
+                                                          {"time_high_us", "high us", 10},
+                                                          {"ran", "taken to run", 18}})
                                          : sweep_columns({{"points", "points", 6},
                                                           {"bias_percent", "bias %", 8, 1},
                                                           {"median_percent", "median %", 8, 1},
@@ -72,8 +78,11 @@ void print_calibration(const tuner::Calibration& calibration, const CalibrateOpt
   if (options.each_size) {
     for (const tuner::Residual& point : calibration.residuals) {
       printer.print(sweep_cells(
-          point, {static_cast<std::int64_t>(point.row.bytes.count), point.row.time.count(),
-                  point.predicted.count(), 100 * point.error()}));
+          point,
+          {static_cast<std::int64_t>(point.row.bytes.count), point.row.time.count(),
+           point.predicted.count(), 100 * point.error(), point.predicted.count() * point.range.low,
+           point.predicted.count() * point.range.high,
+           fmt::format("{} x{}", tuner::describe(point.choice), point.choice.channels)}));
     }
   } else {
     for (const std::span<const tuner::Residual> sweep : tuner::sweeps_of(calibration)) {
@@ -99,7 +108,8 @@ Exit run_calibrate(const CalibrateOptions& options) {
   }
   tuner::Calibration calibration;
   with_stopwatch("fitting", [&] {
-    calibration = tuner::calibrate(start, dataset, {leaves_out, options.held});
+    calibration =
+        tuner::calibrate(start, dataset, {leaves_out, options.held, options.stock, options.graph});
   });
   warn(calibration.notes);
 
@@ -146,9 +156,13 @@ Action declare_calibrate(CLI::App& app) {
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--hold", options->held,
-                 "Parameters that the fit must not move, such as launch_us")
+                 "Parameters that the fit must not move, such as launch_us, or stock")
       ->delimiter(',')
       ->allow_extra_args(false);
+  app.add_flag("--stock", options->stock,
+               "The rows are RCCL's or NCCL's, even though they all state their channels");
+  app.add_flag("--graph", options->graph,
+               "Graphs replayed the rows' calls, as with nccl-tests' -G");
   app.add_flag("--each-size", options->each_size, "Print a residual for each size, not each sweep");
   app.add_option("--report", options->report, "An HTML page of measured against predicted");
   add_format_option(app, options->format);

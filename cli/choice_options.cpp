@@ -46,6 +46,7 @@ void add_choice_options(CLI::App& app, tuner::JobOptions& options) {
 
 void add_stock_flag(CLI::App& app, tuner::JobOptions& options) {
   app.add_flag("--stock", options.stock, "Predict RCCL or NCCL rather than Lockstep");
+  app.add_flag("--graph", options.graph, "Predict calls that a HIP or CUDA graph replays");
 }
 
 tuner::Settings settings_for(const tuner::JobOptions& options) {

@@ -9,9 +9,21 @@
 namespace lockstep::cli {
 namespace {
 
+/// NVLS goes by its own name, and not by that of the plan that stands for it.
+std::string algorithm_name(Choice choice) {
+  return std::string(choice.in_switch ? name_of(tuner::nvls_kind(choice))
+                                      : name_of(choice.algorithm));
+}
+
+/// The ends of the 80% range, in microseconds.
+std::pair<double, double> range_of(const tuner::Explanation& told) {
+  const double time = told.cost.time.count() * told.outlook.correction;
+  return {time * told.outlook.range.low, time * told.outlook.range.high};
+}
+
 nlohmann::ordered_json choice_json(Choice choice, const std::optional<Cost>& cost) {
   using Json = nlohmann::ordered_json;
-  return {{"algo", name_of(choice.algorithm)},
+  return {{"algo", algorithm_name(choice)},
           {"variant", choice.variant == Variant::none ? Json() : Json(name_of(choice.variant))},
           {"proto", name_of(choice.protocol)},
           {"channels", cost ? Json(choice.channels) : Json()},
@@ -22,6 +34,8 @@ nlohmann::ordered_json choice_json(Choice choice, const std::optional<Cost>& cos
 void print_explanation_json(const tuner::Explanation& told) {
   using Json = nlohmann::ordered_json;
   Json json = choice_json(told.choice, told.cost);
+  json["time_low_us"] = range_of(told).first;
+  json["time_high_us"] = range_of(told).second;
   json["reason"] = fmt::format("{}", fmt::join(told.reasons, "; "));
   json["sources"] = {{"algo", name_of(told.algorithm_by)},
                      {"proto", name_of(told.protocol_by)},
@@ -59,9 +73,11 @@ Exit explain(const CallOptions& options) {
   for (const std::string& reason : told.reasons) printer.remark("reason: " + reason);
   printer.remark(
       fmt::format("predicted: {:.2f} us, limited by {}", told.cost.time.count(), told.cost.limit));
+  printer.remark(
+      fmt::format("80% range: {:.2f} to {:.2f} us", range_of(told).first, range_of(told).second));
   printer.remark(step_cost_source(job.topology().machine()));
   for (const auto& [choice, cost, dropped] : told.candidates) {
-    printer.print({std::string(name_of(choice.algorithm)), std::string(name_of(choice.variant)),
+    printer.print({algorithm_name(choice), std::string(name_of(choice.variant)),
                    std::string(name_of(choice.protocol)),
                    cost ? Cell(std::int64_t{choice.channels}) : Cell(),
                    cost ? Cell(cost->time.count()) : Cell(), cost ? cost->limit : "",

@@ -56,19 +56,22 @@ void print_tuning(const tuner::Tuning& tuning, tuner::Origin origin, Format form
                               {"cross_validated_loss_percent", "cv-sizes%", 9},
                               {"unseen_nodes_loss_percent", "cv-nodes%", 9},
                               {"gain_percent", "gain%", 6},
-                              {"best_gain_percent", "peak%", 6}});
+                              {"best_gain_percent", "peak%", 6},
+                              {"predicted_gain_percent", "unmeasured%", 11}});
   printer.remark(
-      "loss against the best measured choice; cv: cross-validated loss; gain over the default");
+      "loss against the best measured choice; cv: cross-validated loss; gain over the default, and "
+      "its prediction where the default is unmeasured");
   for (const tuner::TunedJob& tuned : tuning.jobs) {
-    printer.print({std::string(name_of(tuned.job.collective)), std::int64_t{tuned.job.nodes},
-                   std::int64_t{tuned.job.ranks},
-                   std::string(tuned.measured ? name_of(origin) : "predicted"),
-                   std::ssize(tuned.rule.bands), percent_cell(tuned.loss, &RatioSummary::mean),
-                   percent_cell(tuned.loss, &RatioSummary::worst),
-                   percent_cell(tuned.loss_at_unseen_sizes, &RatioSummary::mean),
-                   percent_cell(tuned.loss_at_unseen_nodes, &RatioSummary::mean),
-                   percent_cell(tuned.gain, &RatioSummary::mean),
-                   percent_cell(tuned.gain, &RatioSummary::worst)});
+    const std::optional<RatioSummary>& gain = tuned.measured ? tuned.gain : tuned.predicted_gain;
+    printer.print(
+        {std::string(name_of(tuned.job.collective)), std::int64_t{tuned.job.nodes},
+         std::int64_t{tuned.job.ranks}, std::string(tuned.measured ? name_of(origin) : "predicted"),
+         std::ssize(tuned.rule.bands), percent_cell(tuned.loss, &RatioSummary::mean),
+         percent_cell(tuned.loss, &RatioSummary::worst),
+         percent_cell(tuned.loss_at_unseen_sizes, &RatioSummary::mean),
+         percent_cell(tuned.loss_at_unseen_nodes, &RatioSummary::mean),
+         percent_cell(gain, &RatioSummary::mean), percent_cell(gain, &RatioSummary::worst),
+         percent_cell(tuned.predicted_gain, &RatioSummary::mean)});
   }
   for (const std::string& line : tuner::large_residuals(tuning)) printer.remark(line);
 }

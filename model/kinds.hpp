@@ -87,6 +87,8 @@ struct PerProtocol {
   constexpr T& operator[](Protocol p) {
     return p == Protocol::ll ? ll : p == Protocol::ll128 ? ll128 : simple;
   }
+
+  friend bool operator==(const PerProtocol&, const PerProtocol&) = default;
 };
 
 }  // namespace lockstep

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "model/cost/step_timing.hpp"
+
 namespace lockstep::probe {
 namespace {
 
@@ -19,6 +21,12 @@ Route nic_route(const Transfer& transfer, const Cluster& cluster) {
   return route;
 }
 
+bool crosses_sockets(const Transfer& transfer, const Location& memory, const Machine& machine) {
+  const int engine =
+      transfer.engine == Engine::cpu ? transfer.device : machine.gpus[transfer.device].numa;
+  return engine != (memory.on_gpu() ? machine.gpus[memory.index].numa : memory.index);
+}
+
 Route memory_route(const Transfer& transfer, const Location& memory, bool reads,
                    const Cluster& cluster) {
   const Place engine{transfer.node, transfer.device};
@@ -32,6 +40,8 @@ Route memory_route(const Transfer& transfer, const Location& memory, bool reads,
   if (from_gpu) route.add(cluster.pcie(engine, reads ? Cluster::in : Cluster::out));
   if (memory.on_gpu())
     route.add(cluster.pcie(place_of(memory), reads ? Cluster::out : Cluster::in));
+  const std::optional<Resource> sockets = cluster.socket_link(transfer.node);
+  if (sockets && crosses_sockets(transfer, memory, cluster.machine())) route.add(*sockets);
   return route;
 }
 
@@ -39,10 +49,19 @@ Rate engine_limit(const Transfer& transfer, const Machine& machine) {
   const Performance& performance = machine.performance;
   switch (transfer.engine) {
     case Engine::nic: return {};
-    case Engine::cpu: return performance.host_thread_rate * transfer.sub_executors;
-    case Engine::kernel:
-      return std::min(performance.protocols.simple.thread_block_rate * transfer.sub_executors,
-                      performance.local_copy_rate);
+    case Engine::cpu: {
+      const bool writes_far = std::ranges::any_of(transfer.sinks, [&](const Location& sink) {
+        return !sink.on_gpu() && crosses_sockets(transfer, sink, machine);
+      });
+      return performance.host_thread_rate *
+             (transfer.sub_executors * (writes_far ? performance.far_host_thread : 1));
+    }
+    case Engine::kernel: {
+      const bool stated = performance.copy_block_rate < Performance{}.copy_block_rate;
+      const Rate each =
+          stated ? performance.copy_block_rate : performance.protocols.simple.thread_block_rate;
+      return std::min(each * transfer.sub_executors, performance.local_copy_rate);
+    }
     case Engine::dma: return machine.engines.rate;
     default: return machine.engines.rate * std::min(transfer.sub_executors, machine.engines.count);
   }
@@ -52,13 +71,13 @@ Rate engine_limit(const Transfer& transfer, const Machine& machine) {
 
 std::vector<Leg> legs_of(const Transfer& transfer, const Cluster& cluster) {
   const Performance& performance = cluster.machine().performance;
-  const ProtocolPerformance& simple = performance.protocols.simple;
   std::vector<Leg> legs;
   legs.reserve(transfer.sources.size() + transfer.sinks.size());
   const auto add = [&](const Route& route) {
-    const Time latency = route.hop == Hop::network ? simple.network.latency + route.switching
-                         : route.hop == Hop::pcie  ? simple.pcie.latency + performance.launch
-                                                   : simple.gpu_link.latency + performance.launch;
+    const Time latency =
+        hop_latency(performance, Protocol::simple, route.hop) +
+        (route.hop == Hop::network ? route.switching
+                                   : launch_time(performance, KernelKind::interpreter));
     legs.push_back({route, engine_limit(transfer, cluster.machine()), latency});
   };
   if (transfer.engine == Engine::nic) {

@@ -58,7 +58,10 @@ std::string trace_markup(const Series& trace, const Axis& across, const Axis& up
         cloud ? " cloud" : "", across.at(x), up.at(y), radius, escaped(trace.name), across.label(x),
         up.label(y));
   }
-  if (trace.stroke != Layer::Stroke::dots) {
+  if (trace.shaded) {
+    dots = fmt::format(R"(<polygon class="range" points="{}"><title>{}</title></polygon>)", line,
+                       escaped(trace.name));
+  } else if (trace.stroke != Layer::Stroke::dots) {
     dots.insert(0, fmt::format(R"(<polyline class="line{}" points="{}"/>)",
                                trace.stroke == Layer::Stroke::dashed ? " dashed" : "", line));
   }
@@ -110,7 +113,8 @@ std::string legend(const std::vector<Series>& traces) {
   for (const Series& trace : traces) {
     if (!listed.insert(trace.name).second) continue;
     const std::string sample =
-        trace.stroke == Layer::Stroke::dots
+        trace.shaded ? R"(<rect class="range" width="22" height="10"/>)"
+        : trace.stroke == Layer::Stroke::dots
             ? R"(<circle class="dot" cx="15" cy="5" r="4"/>)"
             : fmt::format(
                   R"(<path class="line{}" d="M0 5H22"/>)",

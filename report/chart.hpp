@@ -43,6 +43,7 @@ struct Series {
   std::string colour;  ///< a class of the style
   Layer::Stroke stroke = Layer::Stroke::solid;
   std::vector<Point> points;  ///< may be empty, for an entry in the legend alone
+  bool shaded = false;        ///< the points go round an area, which is filled
 };
 
 /// The chart and its legend. Where both scales are the same, so are the axes, and the diagonal is

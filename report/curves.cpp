@@ -65,6 +65,26 @@ auto stretches_of(const TimesBySize& times) {
   return stretches;
 }
 
+/// The outline of the ranges that `rows` have at the sizes that are drawn: along their low ends,
+/// and back along their high ones. With a `choice`, of its rows alone.
+std::vector<Series::Point> range_outline(std::span<const tuner::Measurement> rows,
+                                         const TimesBySize& drawn, std::string_view choice) {
+  std::map<std::uint64_t, std::pair<Time, Time>> ranges;
+  for (const tuner::Measurement& row : rows) {
+    if (row.range && drawn.contains(row.bytes.count) &&
+        (choice.empty() || tuner::choice_name(row) == choice)) {
+      const auto known = ranges.try_emplace(row.bytes.count, *row.range).first;
+      known->second = std::min(known->second, *row.range);
+    }
+  }
+  std::vector<Series::Point> outline(2 * ranges.size());
+  for (std::size_t i = 0; const auto& [bytes, range] : ranges) {
+    outline[i] = {static_cast<double>(bytes), range.first.count()};
+    outline[outline.size() - ++i] = {static_cast<double>(bytes), range.second.count()};
+  }
+  return outline;
+}
+
 std::vector<Series> as_bandwidth(std::vector<Series> traces, double factor) {
   for (Series& trace : traces) {
     for (Series::Point& point : trace.points) point.y = point.x / point.y / 1e3 * factor;
@@ -112,6 +132,17 @@ void Report::job_curves(const std::vector<Layer>& layers) {
     }
     // Where the choice changes with the size, one line changes its colour with it.
     const bool selected = by_choice.size() > 1 && points_in_all == times.size();
+    const auto shade = [&](std::string_view choice) {
+      std::vector<Series::Point> outline = range_outline(layer.rows, times, choice);
+      if (!outline.empty())
+        traces.insert(traces.begin(),
+                      {"80% range", "plain", layer.stroke, std::move(outline), true});
+    };
+    if (selected) {
+      shade("");
+    } else {
+      for (const auto& [choice, points] : by_choice) shade(choice);
+    }
     if (selected && layer.stroke != Layer::Stroke::dots) {
       for (auto& [choice, points] : stretches_of(times))
         traces.push_back({choice, colour(choice), layer.stroke, std::move(points)});

@@ -96,6 +96,7 @@ svg text { fill: var(--soft); font-size: 11px; }
 .line { fill: none; stroke: var(--c); stroke-width: 2; stroke-linejoin: round; }
 .dashed { stroke-dasharray: 5 4; stroke-width: 1.6; }
 .dot, .band { fill: var(--c); }
+.range { fill: var(--c); opacity: .18; }
 .cloud { opacity: .6; }
 .band { stroke: var(--card); stroke-width: 2; }
 .predicted { opacity: .55; }

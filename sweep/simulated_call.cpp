@@ -10,7 +10,7 @@ namespace lockstep::sweep {
 
 std::string SimulatedCall::packed() const {
   std::string packet =
-      runtime::pack(bytes, choice, time, method, settled, without_waves, links.size());
+      runtime::pack(bytes, choice, time, method, settled, without_waves, range, links.size());
   for (const auto& [kind, traffic, count, mean, peak, busiest] : links) {
     packet += runtime::pack(kind, traffic, count, mean, peak, busiest);
   }
@@ -22,6 +22,7 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
   SimulatedCall call{in.take<Bytes>(), in.take<Choice>(), in.take<Time>(), in.take<sim::Method>()};
   call.settled = in.take<bool>();
   call.without_waves = in.take<Time>();
+  call.range = in.take<Range>();
   for (auto left = in.take<std::size_t>(); left > 0; --left) {
     call.links.push_back({in.take<ResourceKind>(), in.take<Bytes>(), in.take<int>(),
                           in.take<double>(), in.take<double>(), in.take<std::string>()});
@@ -37,7 +38,9 @@ SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes 
   const Bytes nominal = is_point_to_point(collective)
                             ? size
                             : nominal_bytes(job.call(collective, size), job.topology().ranks());
-  return {nominal, choice, result.time, result.method, result.links, result.settled};
+  SimulatedCall call{nominal, choice, result.time, result.method, result.links, result.settled};
+  call.range = job.outlook(collective, size).range;
+  return call;
 }
 
 SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
@@ -62,7 +65,8 @@ SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
           .time = result.time,
           .method = result.method,
           .links = result.links,
-          .without_waves = uneven ? simulate_with(0_B, untraced).time : result.time};
+          .without_waves = uneven ? simulate_with(0_B, untraced).time : result.time,
+          .range = job.outlook(Collective::putsignal, size).range};
 }
 
 sim::Replay replay(const tuner::Job& job, const Workload& workload,

@@ -15,6 +15,7 @@ struct SimulatedCall {
   std::vector<sim::LinkUse> links;
   bool settled = true;   ///< see sim::RunResult
   Time without_waves{};  ///< for putsignal: the time if large puts were not cut into waves
+  Range range;
 
   /// For the way back from the process that simulated it.
   std::string packed() const;

@@ -9,6 +9,10 @@ lockstep_library(tuner SOURCES ${sources}
 target_compile_definitions(lockstep_tuner PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/datasets/tables/*.toml)
 lockstep_embed(lockstep_tuner table_files ${tables})
+file(GLOB libraries CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/datasets/stock/*.toml)
+lockstep_embed(lockstep_tuner stock_files ${libraries})
+file(GLOB rules CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/datasets/stock/rules/*.toml)
+lockstep_embed(lockstep_tuner stock_rule_files ${rules})
 
 # Tuning and calibration write reports, and reports draw the datasets of the target above.
 file(GLOB tuning CONFIGURE_DEPENDS tune/*.cpp)

@@ -11,6 +11,7 @@
 #include "backend/sim/fold.hpp"
 #include "backend/sim/timing.hpp"
 #include "model/algorithms/planner.hpp"
+#include "model/cost/conditions.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -109,13 +110,17 @@ Time link_bound(std::span<const LinkLoad> loads, std::span<const Rate> capacitie
 
 }  // namespace
 
-RunResult simulate(const CallOnCluster& job, const RunOptions& options) {
-  if (one_sided::uses_engines(job.plan_of(Rank{0}))) {
+RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
+  const Plan first = call.plan_of(Rank{0});
+  if (one_sided::uses_engines(first)) {
     const auto rounds = [&](Rank rank) {
-      return one_sided::rounds_of(job.topology, job.plan_of(rank));
+      return one_sided::rounds_of(call.topology, call.plan_of(rank));
     };
-    return simulate_rounds({job.cluster, job.topology, rounds, job.nodes}, options);
+    return simulate_rounds({call.cluster, call.topology, rounds, call.nodes}, options);
   }
+  const Topology priced = call.topology.with(
+      under(conditions_of(call.topology, first), call.topology.machine().performance));
+  const CallOnCluster job{call.cluster, priced, call.plan_of, call.nodes};
   const JobSize size = size_up(job);
   refuse_past_limits(size, options.method);
   refuse_dead_ranks(job.topology, delays(job.topology.ranks(), options.faults));
@@ -129,12 +134,13 @@ RunResult simulate(const CallOnCluster& job, const RunOptions& options) {
                                             : fold(std::move(circuit), options.progress);
   result.thread_blocks_played = circuit.runners.size();
   time_circuit(job.topology, circuit, options, result);
+  // A correction leaves alone the wait for a late rank.
+  const auto [earliest, latest] = std::ranges::minmax(circuit.starts);
+  result.time += (first.correction - 1) * std::max(result.time - (latest - earliest), Time{});
   // Fixed rates and extrapolation can miss contention that sets in late, but no job is faster than
   // its busiest link.
-  if (result.method != Method::exact) {
-    result.time =
-        std::max(result.time, std::ranges::min(circuit.starts) + link_bound(traffic.loads, rates));
-  }
+  if (result.method != Method::exact || first.correction < 1)
+    result.time = std::max(result.time, earliest + link_bound(traffic.loads, rates));
   result.time = to_nanosecond(result.time);
 
   result.links = utilisation(job.cluster, rates, traffic.loads, result.time);

@@ -8,6 +8,7 @@
 #include "model/cost/step_timing.hpp"
 #include "model/machine/range_text.hpp"
 #include "tuner/data/statistics.hpp"
+#include "tuner/stock/library.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -30,6 +31,8 @@ std::vector<Column> sim_columns(bool with_measured, bool with_waves) {
     columns.push_back({fmt::format("{}_bytes", kind), ""});
   columns.push_back({"settled", ""});
   columns.push_back({"step_costs", ""});
+  columns.push_back({"time_low_us", "low(us)", 10});
+  columns.push_back({"time_high_us", "high(us)", 10});
   return columns;
 }
 
@@ -55,6 +58,13 @@ std::vector<report::Report::Figure> headline_figures(const std::vector<tuner::Me
   return figures;
 }
 
+std::string whose_times(const Machine& machine, const tuner::JobOptions& options) {
+  const bool corrected = machine.accuracy.residuals && machine.accuracy.stock == options.stock;
+  return fmt::format("times are those of {}{}; low to high should hold 80% of measurements",
+                     options.stock ? tuner::stock_library(machine).name : "Lockstep",
+                     corrected ? ", corrected by the residuals of like calls" : "");
+}
+
 }  // namespace
 
 SimPrinter::SimPrinter(const SimOptions& options, Collective collective,
@@ -72,6 +82,7 @@ std::optional<tuner::Measurement> SimPrinter::measurement_for(const tuner::Measu
     if (other.collective == row.collective && other.bytes == row.bytes &&
         other.ranks == row.ranks && other.nodes == row.nodes &&
         (!other.algorithm || other.algorithm == row.algorithm) &&
+        (other.foreign_algorithm.empty() || other.foreign_algorithm == row.foreign_algorithm) &&
         (!other.protocol || other.protocol == row.protocol)) {
       times[other.in_place.value_or(false)].push_back(other.time);
     }
@@ -97,6 +108,8 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
                                .origin = tuner::Origin::simulated};
   if (reduces(collective_)) predicted.op = options_.choice.op;
   predicted.set_choice(row.choice);
+  const auto [low, high] =
+      predicted.range.emplace(row.time * row.range.low, row.time * row.range.high);
 
   std::vector<Cell> cells(measured_ ? 2 : 0);
   if (const auto match = measured_ ? measurement_for(predicted) : std::nullopt) {
@@ -120,6 +133,7 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
   }
   cells.emplace_back(std::int64_t{row.settled ? 1 : 0});
   cells.emplace_back(std::string(machine.performance.metered ? "metered" : "fitted"));
+  cells.insert(cells.end(), {low.count(), high.count()});
   printer_.print(predicted, cells);
   if (!row.settled) ++unsettled_;
   rows_.push_back(std::move(predicted));
@@ -133,6 +147,9 @@ void SimPrinter::conclude_shape(const Topology& topology, const sweep::Simulated
   printer_.remark(fmt::format("{}: {}", where, traffic_summary(last.links)));
   if (std::ranges::count(remarks_, step_cost_source(machine)) == 0)
     printer_.remark(remarks_.emplace_back(step_cost_source(machine)));
+  if (const std::string whose = whose_times(machine, options_.choice);
+      std::ranges::count(remarks_, whose) == 0)
+    printer_.remark(remarks_.emplace_back(whose));
   utilisations_.emplace_back(fmt::format("Link utilisation: {}, {}", machine.name, where),
                              last.links);
   if (const int rows = std::exchange(unsettled_, 0); rows > 0) {

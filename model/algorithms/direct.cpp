@@ -124,7 +124,20 @@ void emit_copies(const Channel& channel, int first, int stride, PlanBuilder& bui
   } else {
     builder.add(sends);
   }
+  if (channel.topology.capabilities().stock) channel.begin_thread_block(builder);
   builder.add(receives);
+}
+
+/// How many thread blocks of a channel share out the distances. RCCL and NCCL spread their peers
+/// over all the thread blocks that they have, and receive beside their sends.
+int distance_shares(const Task& task) {
+  const Topology& topology = task.topology;
+  const Capabilities& capabilities = topology.capabilities();
+  const int most = std::max(std::min(capabilities.channels, topology.thread_block_budget()), 1);
+  if (!capabilities.stock)
+    return std::min((topology.ranks() + kPeersPerThreadBlock - 1) / kPeersPerThreadBlock, most);
+  const int sending = std::min(most, topology.thread_block_budget() / 2);
+  return std::clamp(sending / std::max(task.choice.channels, 1), 1, topology.ranks());
 }
 
 Division divide_for_direct(const Task& task) {
@@ -132,11 +145,11 @@ Division divide_for_direct(const Task& task) {
   const int saturating =
       std::max(std::min(topology.capabilities().channels, topology.thread_block_budget()), 1);
   // Every channel has a FIFO for each peer, so a job with more peers takes fewer channels.
-  const int shares =
-      std::min((topology.ranks() + kPeersPerThreadBlock - 1) / kPeersPerThreadBlock, saturating);
+  const int shares = distance_shares(task);
   const bool by_distance = !reduces(task.call.collective) && !is_zero_copy(task);
   return {.block_per_rank = task.choice.variant != Variant::oneshot,
-          .thread_blocks_per_channel = by_distance ? shares : 1,
+          .thread_blocks_per_channel =
+              by_distance ? shares * (topology.capabilities().stock ? 2 : 1) : 1,
           .useful_channels = saturating / shares,
           .blocks_per_grain = topology.nodes() == 1 ? topology.ranks() : 1.0};
 }
@@ -144,7 +157,7 @@ Division divide_for_direct(const Task& task) {
 void emit_direct(const Channel& channel, PlanBuilder& builder) {
   if (is_zero_copy(channel)) return emit_zero_copy(channel, builder);
   if (reduces(channel.call.collective)) return emit_reduction(channel, builder);
-  const int thread_blocks = divide_for_direct(channel).thread_blocks_per_channel;
+  const int thread_blocks = distance_shares(channel);
   for (int thread_block = 0; thread_block < thread_blocks; ++thread_block)
     emit_copies(channel, thread_block, thread_blocks, builder);
 }

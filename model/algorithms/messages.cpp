@@ -12,7 +12,7 @@
 
 #include "model/algorithms/planner.hpp"
 #include "model/plan/builder.hpp"
-#include "model/plan/slicing.hpp"
+#include "model/plan/stock_slicing.hpp"
 
 namespace lockstep {
 namespace {
@@ -125,14 +125,17 @@ class MessageThreadBlocks {
     const auto& [message, choice, collective, call, sends] = *part.transfer;
     const Window window = window_of(message->bytes, part.channel, part.channels);
     const Layout layout{.base = message->offset};
+    const Capabilities& capabilities = topology_.capabilities();
+    const Slicing slicing =
+        capabilities.stock ? slice_as_stock(topology_, collective, choice, window.bytes())
+                           : slice_to_pipeline(capabilities, choice.protocol, window.bytes(), 1);
     builder.begin_loop({
         .input = sends ? layout : Layout{},
         .output = sends ? Layout{} : layout,
         .extent = kNoExtent,
         .begin = window.begin,
         .end = window.end,
-        .slice =
-            slice_to_pipeline(topology_.capabilities(), choice.protocol, window.bytes(), 1).slice,
+        .slice = slicing.slice,
         .slices = 1,
         .call = static_cast<std::uint16_t>(std::ranges::find(calls_, call) - calls_.begin()),
         .protocol = choice.protocol,

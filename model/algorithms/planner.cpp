@@ -6,6 +6,7 @@
 #include "model/algorithms/messages.hpp"
 #include "model/fifo.hpp"
 #include "model/names.hpp"
+#include "model/plan/stock_slicing.hpp"
 
 namespace lockstep {
 namespace {
@@ -67,6 +68,8 @@ Slicing slicing_of(const Task& task, const Division& division, Bytes window) {
   const Capabilities& capabilities = task.topology.capabilities();
   const Protocol protocol = task.choice.protocol;
   if (division.offloaded) return {kOffloadedSlice};
+  if (capabilities.stock)
+    return slice_as_stock(task.topology, task.call.collective, task.choice, window);
   return division.pipeline_depth > 0
              ? slice_to_pipeline(capabilities, protocol, window, division.pipeline_depth)
              : slice_to_overlap(capabilities, protocol, window);
@@ -206,7 +209,9 @@ Plan plan_channels(const Topology& topology, const Call& call, Choice choice, Ra
       builder.add({{channel.input()}, {channel.output()}}, {.finishes = reduces(call.collective)});
     }
   }
-  return std::move(builder).finish({0});
+  Plan made = std::move(builder).finish({0});
+  made.in_switch = choice.in_switch;
+  return made;
 }
 
 Plan plan(const Topology& topology, const Call& call, Choice choice, Rank rank) {

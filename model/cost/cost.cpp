@@ -10,6 +10,8 @@
 #include <cmath>
 #include <functional>
 
+#include "model/algorithms/planner.hpp"
+#include "model/cost/conditions.hpp"
 #include "model/cost/critical_path.hpp"
 #include "model/cost/engines.hpp"
 #include "model/fifo.hpp"
@@ -18,6 +20,7 @@ namespace lockstep {
 
 struct Demand::Summary {
   Protocol protocol = Protocol::simple;
+  Conditions conditions;
   std::vector<cost::Stage> stages;
   std::vector<cost::PathSegment> path;
   std::vector<std::vector<cost::StageRun>> thread_blocks;
@@ -208,6 +211,9 @@ Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
     summary.on_engines = std::bind_front(cost::engine_cost, topology, call);
   } else if (nominal_bytes(call, topology.ranks()) > 0_B) {
     cost::PlanSample sample(topology, call, choice);
+    summary.conditions = conditions_of(topology, sample.plan_of(Rank{0}, 0));
+    if (!is_point_to_point(call.collective))
+      summary.conditions.channels = channels_used(topology, call, choice);
     summary.path = cost::critical_path(sample, choice.protocol);
     summary.stages = sample.stages();
     summary.thread_blocks = sample.thread_blocks();
@@ -221,13 +227,15 @@ Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
 
 Time Demand::time(const Performance& performance) const {
   if (summary_->on_engines) return cost(performance).time;
-  return summary_->launch(performance) + Summary::Bounds(*summary_, performance).longest();
+  const Performance figures = under(summary_->conditions, performance);
+  return summary_->launch(figures) + Summary::Bounds(*summary_, figures).longest();
 }
 
 Cost Demand::cost(const Performance& performance) const {
   if (summary_->on_engines) return summary_->on_engines(performance);
-  const Summary::Bounds bounds(*summary_, performance);
-  return {summary_->launch(performance) + bounds.longest(), bounds.limit()};
+  const Performance figures = under(summary_->conditions, performance);
+  const Summary::Bounds bounds(*summary_, figures);
+  return {summary_->launch(figures) + bounds.longest(), bounds.limit()};
 }
 
 Cost predict(const Topology& topology, const Call& call, Choice choice) {

@@ -1,6 +1,7 @@
 // Everything about a target that may change a schedule. All ranks hold the same value.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "model/kinds.hpp"
@@ -22,6 +23,15 @@ struct RingBlocks {
   PerProtocol<BlockCount> allgather{{0.5, 0}, {1, 0}, {0, 0.5}};  ///< and reduce-scatter
 };
 
+/// How RCCL or NCCL cut a channel's window into steps: see model/plan/stock_slicing.hpp.
+struct StockSlicing {
+  Bytes ring_slice;                ///< a Simple ring sends a larger chunk in two slices or more
+  PerProtocol<Bytes> least_chunk;  ///< a tree halves its chunks down to this
+  Bytes message_chunk;             ///< of a send to one peer
+
+  friend bool operator==(const StockSlicing&, const StockSlicing&) = default;
+};
+
 struct Capabilities {
   std::string arch;                  ///< "gfx942", "sm_90", "cpu"
   int wave = 1;                      ///< threads that execute together
@@ -34,6 +44,7 @@ struct Capabilities {
   bool fp8_fnuz = false;             ///< fp8 has gfx942's encoding rather than OCP's
   bool net_offload = false;          ///< NICs move whole registered blocks; see Loop::offloaded
   RingBlocks ring_blocks;
+  std::optional<StockSlicing> stock;  ///< set if plans stand for RCCL's or NCCL's; no file holds it
 };
 
 }  // namespace lockstep

@@ -76,6 +76,9 @@ Cluster::Cluster(Machine machine, int nodes) : machine_(std::move(machine)), nod
     add_part(ResourceKind::nic, machine_.nics[nic].rate, fmt::format("NIC {} in", nic));
   }
   lay_gpu_links();
+  if (performance.socket_link_rate < Performance{}.socket_link_rate) {
+    socket_link_ = add_part(ResourceKind::duplex, performance.socket_link_rate, "socket link");
+  }
   choose_nics();
   lay_fabric();
   mark_degraded_parts();

@@ -108,6 +108,10 @@ class Cluster {
   Resource memory(Place place) const;
   Resource pcie(Place place, Direction direction) const;
   Resource nic(NicPlace place, Direction direction) const;
+  /// Both directions between the node's CPUs, unless they limit nothing. Only `probe` crosses it.
+  std::optional<Resource> socket_link(int node) const {
+    return socket_link_ ? std::optional(on_node(node, *socket_link_)) : std::nullopt;
+  }
   /// The node's counterpart of the resource that has the number `part` on node 0.
   Resource on_node(int node, int part) const;
 
@@ -154,6 +158,7 @@ class Cluster {
   std::vector<int> sites_;                 ///< [node]: its position in the fabric, if scattered
   std::vector<int> rails_;
   std::map<Resource, double> speeds_;  ///< of the degraded ones
+  std::optional<int> socket_link_;
   Tier uplinks_;
   Tier core_;
 };

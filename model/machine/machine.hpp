@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "model/machine/accuracy.hpp"
 #include "model/machine/capabilities.hpp"
 #include "model/machine/fabric.hpp"
 #include "model/machine/performance.hpp"
@@ -86,6 +87,17 @@ struct CopyEngines {
   friend bool operator==(const CopyEngines&, const CopyEngines&) = default;
 };
 
+/// What RCCL or NCCL finds on the machine, where that changes its choices.
+struct StockSetup {
+  std::string library;  ///< a file of datasets/stock; empty for the newest that the GPUs run
+  bool amd_cpu = false;
+  bool network_ll128 = true;  ///< each NIC is near enough to its GPU for LL128 between nodes
+  int nics = 0;               ///< the most that it uses in a node; 0 for all
+  Rate nic_rate;              ///< as it rates the path to one; 0 for the line rate
+
+  friend bool operator==(const StockSetup&, const StockSetup&) = default;
+};
+
 struct Machine {
   std::string name;
   Interconnect interconnect = Interconnect::pcie;
@@ -99,6 +111,8 @@ struct Machine {
   Fabric fabric;
   HealthFloors floors;
   std::optional<CalibratedRange> calibrated;
+  Accuracy accuracy;
+  StockSetup stock;
   std::string source;    ///< where the figures come from
   bool assumed = false;  ///< its link rates were neither published nor measured
   /// For the user: the figures of its file that were not taken at their word, and what was used.

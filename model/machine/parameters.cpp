@@ -34,12 +34,32 @@ std::vector<Parameter> list_parameters() {
     return list.emplace_back(parameter(stem, [member](auto& all) -> auto& { return all.*member; }));
   };
   add("launch", &Performance::launch);
-  add("memory", &Performance::memory_rate);
+  add("memory", &Performance::memory_rate).fitted = false;
   add("gpu_link", &Performance::gpu_link_rate);
-  add("gpu_link_duplex", &Performance::gpu_link_duplex);
-  add("pcie", &Performance::pcie_rate);
-  add("local_copy", &Performance::local_copy_rate).essential = false;
-  add("host_thread", &Performance::host_thread_rate).essential = false;
+  add("gpu_link_duplex", &Performance::gpu_link_duplex).fitted = false;
+  add("pcie", &Performance::pcie_rate).fitted = false;
+  const std::size_t essentials = list.size();
+  add("local_copy", &Performance::local_copy_rate).fitted = false;
+  add("host_thread", &Performance::host_thread_rate).fitted = false;
+  add("copy_lane", &Performance::copy_block_rate).fitted = false;
+  add("far_host_thread_share", &Performance::far_host_thread).fitted = false;
+  add("socket_link", &Performance::socket_link_rate).fitted = false;
+  add("graph_launch_share", &Performance::graph_launch).fitted = false;
+  add("noise", &Performance::noise);
+  add("channel", &Performance::channel);
+  const auto add_shared = [&](const char* stem, auto group, auto member) -> Parameter& {
+    return list.emplace_back(
+        parameter(stem, [=](auto& all) -> auto& { return all.*group.*member; }));
+  };
+  add_shared("far.nodes", &Performance::far, &FarTier::nodes).quantity = Quantity::count;
+  add_shared("far.latency", &Performance::far, &FarTier::latency);
+  add_shared("far.step", &Performance::far, &FarTier::step);
+  add_shared("far.efficiency", &Performance::far, &FarTier::efficiency);
+  add_shared("eager.bytes", &Performance::eager, &EagerLimit::bytes).quantity = Quantity::count;
+  add_shared("eager.handshake", &Performance::eager, &EagerLimit::handshake);
+  add_shared("nvls.latency", &Performance::nvls, &SwitchReduction::latency);
+  add_shared("nvls.efficiency", &Performance::nvls, &SwitchReduction::efficiency);
+  for (Parameter& later : std::span(list).subspan(essentials)) later.essential = false;
 
   for (const Protocol protocol : every<Protocol>()) {
     const auto add_own = [&](const char* stem, auto member) {

@@ -16,6 +16,7 @@ enum class Quantity : std::uint8_t {
   rate,    ///< GB/s, over 0
   share,   ///< over 0, and at most 1
   factor,  ///< over 0
+  count,   ///< a threshold, which has no slope for a fit to follow
 };
 
 struct Parameter {
@@ -23,6 +24,7 @@ struct Parameter {
   Quantity quantity;
   std::optional<Protocol> protocol;  ///< empty if all protocols share it
   bool essential = true;             ///< a machine file with no preset must have it
+  bool fitted = true;                ///< a collective's time can show it
   std::function<double(const Performance&)> get;
   std::function<void(Performance&, double)> set;
 };

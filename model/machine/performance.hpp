@@ -18,8 +18,8 @@ struct HopPerformance {
 /// How long the host's proxy holds up a step that sends to another node. It serves all of its
 /// rank's connections in turn, so a step waits for each of their messages.
 struct ProxyPerformance {
-  Time step;
-  Time message;
+  Time step{};
+  Time message{};
   Rate rate = Rate::gb_per_s(1000);  ///< at which it gets through their bytes
 };
 
@@ -40,6 +40,27 @@ struct ProtocolPerformance {
   HopPerformance network;
   ProxyPerformance proxy;
   StreamFactors stream;
+};
+
+/// A job that outgrows one switch sends through further ones. Logs seldom say how a fabric is
+/// built, so this tier is fitted to them, and applies to all of a large job's network hops.
+struct FarTier {
+  double nodes = 2;  ///< jobs of more nodes than this cross it
+  Time latency{};    ///< added to a hop
+  Time step{};       ///< added to the proxy's step, which waits for a longer round trip
+  double efficiency = 1;
+};
+
+/// A network sends a small message at once, and a larger one after a handshake with its receiver.
+struct EagerLimit {
+  double bytes = 4096;  ///< of the largest message that needs none
+  Time handshake{};
+};
+
+/// NVLS: an NVSwitch adds up what the GPUs send it, and copies the result to all of them.
+struct SwitchReduction {
+  Time latency{12};         ///< added to the launch
+  double efficiency = 0.7;  ///< share of a GPU's port that it reaches
 };
 
 /// Which of Lockstep's kernels runs a plan.
@@ -71,9 +92,19 @@ struct Performance {
   Rate pcie_rate;      ///< one direction of a device's PCIe link
   PerProtocol<ProtocolPerformance> protocols;
   double gpu_link_duplex = 1;  ///< share of its rate that a link keeps with both directions busy
+  double graph_launch = 1;     ///< share of `launch` that is left when a graph replays the call
+  /// model/cost/conditions.hpp says how these five change the figures above for one call.
+  FarTier far;
+  EagerLimit eager;
+  SwitchReduction nvls;
+  Time noise{};    ///< added to a network hop, times the square root of the job's nodes
+  Time channel{};  ///< added to the proxy's step for each of the call's channels but the first
   /// Only `probe` simulates the copies that these limit.
   Rate local_copy_rate = Rate::gb_per_s(1e6);    ///< a kernel's copy inside one GPU
   Rate host_thread_rate = Rate::gb_per_s(10.5);  ///< one CPU thread's copy
+  Rate copy_block_rate = Rate::gb_per_s(1e6);    ///< one thread block's; by default, as with Simple
+  double far_host_thread = 1;  ///< share of that which is left if it writes to another socket
+  Rate socket_link_rate = Rate::gb_per_s(1e6);  ///< between the CPUs, both directions added
   /// If present, it replaces the fitted figures that describe a kernel: the launch, a thread
   /// block's step and rate, and a GPU link's latency.
   std::optional<MeteredCosts> metered;

@@ -60,6 +60,8 @@ Machine preset_for_arch(std::string_view arch) {
   nearest.capabilities.ll128_line = 0_B;
   nearest.assumed = true;
   nearest.calibrated.reset();
+  nearest.accuracy = {};
+  nearest.stock.library.clear();
   nearest.floors = {};
   return nearest;
 }

@@ -5,6 +5,7 @@
 
 #include "base/toml_reader.hpp"
 #include "model/fifo.hpp"
+#include "model/machine/accuracy_toml.hpp"
 #include "model/machine/cluster.hpp"
 #include "model/machine/degraded.hpp"
 #include "model/machine/machine_file.hpp"
@@ -50,6 +51,8 @@ class MachineReader {
     read_engines();
     read_floors();
     read_calibrated_range();
+    read_accuracy(file_, machine_.accuracy);
+    read_stock_setup();
     // A misspelt key explains a missing one, so it is reported first.
     file_.refuse_unknown_keys();
     if (!missing_.empty()) file_.require(missing_.front());
@@ -91,7 +94,9 @@ class MachineReader {
     machine_.name = name ? name->text() : std::filesystem::path(origin_).stem().string();
     if (const auto source = file_.find("source")) machine_.source = source->text();
     if (const auto assumed = file_.find("assumed")) machine_.assumed = assumed->boolean();
-    if (machine_.assumed) machine_.calibrated.reset();
+    if (!machine_.assumed) return;
+    machine_.calibrated.reset();
+    machine_.accuracy = {};
   }
 
   void read_attachments(const std::string& table, const std::vector<Attachment*>& devices) {
@@ -243,7 +248,9 @@ class MachineReader {
     const auto read_count = [&](const char* key, int& count, int most) {
       if (const auto value = essential(key)) count = value->integer(1, most);
     };
-    if (const auto value = essential("capabilities.arch")) can.arch = value->text();
+    if (const auto value = essential("capabilities.arch")) {
+      if (std::exchange(can.arch, value->text()) != value->text()) machine_.stock.library.clear();
+    }
     read_count("capabilities.wave", can.wave, 64);
     read_count("capabilities.threads", can.threads, 1024);
     read_count("capabilities.max_lanes", can.max_thread_blocks, 4096);
@@ -283,8 +290,7 @@ class MachineReader {
           find("performance." + parameter.name, parameter.essential && !from_preset_);
       if (!value) continue;
       // The file's own figure for a kernel must not be hidden by its preset's metered one.
-      if (parameter.protocol || parameter.quantity == Quantity::time)
-        machine_.performance.metered.reset();
+      if (parameter.protocol || parameter.name == "launch_us") machine_.performance.metered.reset();
       parameter.set(machine_.performance,
                     value->number(parameter.quantity == Quantity::time ? 0 : kMinFigure,
                                   parameter.quantity == Quantity::share ? 1 : kMaxFigure));
@@ -347,6 +353,21 @@ class MachineReader {
     range.max_ranks = ranks->list(2)[1].integer(range.min_ranks, kMaxRanks);
     range.min_nodes = nodes->list(2)[0].integer(1, kMaxRanks);
     range.max_nodes = nodes->list(2)[1].integer(range.min_nodes, kMaxRanks);
+  }
+
+  void read_stock_setup() {
+    StockSetup& setup = machine_.stock;
+    if (const auto value = file_.find("stock.library")) setup.library = value->text();
+    if (const auto value = file_.find("stock.amd_cpu")) setup.amd_cpu = value->boolean();
+    if (const auto value = file_.find("stock.network_ll128")) {
+      setup.network_ll128 = value->boolean();
+    }
+    if (const auto value = file_.find("stock.nics")) {
+      setup.nics = value->integer(0, kMaxDevicesPerNode);
+    }
+    if (const auto value = file_.find("stock.nic_gb_per_s")) {
+      setup.nic_rate = Rate::gb_per_s(value->number(0, kMaxFigure));
+    }
   }
 
   TomlReader file_;

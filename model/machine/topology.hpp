@@ -35,6 +35,12 @@ class Topology {
 
   const Machine& machine() const { return machine_; }
   const Capabilities& capabilities() const { return machine_.capabilities; }
+  /// The same job, priced by other figures.
+  Topology with(const Performance& performance) const {
+    Topology other = *this;
+    other.machine_.performance = performance;
+    return other;
+  }
   int ranks() const { return static_cast<int>(places_.size()); }
   int nodes() const { return static_cast<int>(members_.size()); }
   Place place(Rank rank) const { return places_[index(rank)]; }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/toml_reader.hpp"
+#include "model/machine/accuracy_toml.hpp"
 #include "model/machine/cluster.hpp"
 #include "model/machine/machine_file.hpp"
 #include "model/machine/parameters.hpp"
@@ -141,6 +142,14 @@ std::string calibrated_table(const CalibratedRange& range) {
                      range.max_ranks, range.min_nodes, range.max_nodes);
 }
 
+std::string stock_table(const StockSetup& setup) {
+  return fmt::format(
+      "\n[stock]\nlibrary = {}\namd_cpu = {}\nnetwork_ll128 = {}\nnics = {}\nnic_gb_per_s = "
+      "{:.6g}\n",
+      toml_string(setup.library), setup.amd_cpu, setup.network_ll128, setup.nics,
+      setup.nic_rate.gb_per_s());
+}
+
 }  // namespace
 
 std::string metered_toml(const MeteredCosts& costs) {
@@ -165,8 +174,9 @@ std::string machine_toml(const Machine& machine) {
          gpus_table(machine) + nics_table(machine.nics) + fabric_table(machine.fabric) +
          capabilities_table(machine.capabilities) + performance_tables(machine.performance) +
          engines_table(machine.engines) + floors_table(machine.floors) +
-         degraded_tables(machine.degraded) +
-         (machine.calibrated ? calibrated_table(*machine.calibrated) : "");
+         degraded_tables(machine.degraded) + stock_table(machine.stock) +
+         (machine.calibrated ? calibrated_table(*machine.calibrated) : "") +
+         accuracy_toml(machine.accuracy);
 }
 
 }  // namespace lockstep

@@ -13,6 +13,8 @@ struct Choice {
   Protocol protocol = Protocol::simple;
   int channels = 0;  ///< 0 leaves it to the planner
   Variant variant = Variant::none;
+  /// The plan stands for NCCL's NVLS, in which the NVSwitch reduces. It can only be simulated.
+  bool in_switch = false;
 
   friend bool operator==(const Choice&, const Choice&) = default;
 };

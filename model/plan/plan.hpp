@@ -20,6 +20,9 @@ struct Plan {
   std::vector<Instruction> instructions;
   std::vector<Walk> walks;
   std::vector<Port> ports;
+  /// Only the simulator reads these two, in rank 0's plan.
+  bool in_switch = false;  ///< see Choice
+  double correction = 1;   ///< scales the call's time: see model/cost/range.hpp
 
   /// For a Cursor. Valid while the plan and the topology are.
   Program program(const Topology& topology) const;

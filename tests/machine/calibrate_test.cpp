@@ -9,6 +9,7 @@
 #include "tests/support/program.hpp"
 #include "tuner/calibrate/account.hpp"
 #include "tuner/data/import.hpp"
+#include "tuner/select/job.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -22,7 +23,7 @@ Machine slow_network() {
 
 Measurement timed(const Machine& machine, int nodes, Bytes size, Choice choice) {
   const Topology job(machine, nodes, 2);
-  Measurement row{.bytes = size, .ranks = job.ranks(), .nodes = nodes};
+  Measurement row{.bytes = size, .ranks = job.ranks(), .nodes = nodes, .origin = Origin::simulated};
   row.set_choice(choice);
   row.time =
       predict(job, benchmark_call(row.collective, size, DataType::float32, row.ranks, Rank{0}),
@@ -56,7 +57,7 @@ TEST(Calibrate, SaysWhatTheDataCannotDetermine) {
   EXPECT_EQ(evidence_on(two_nodes, "simple.network.efficiency"), Evidence::fitted);
   EXPECT_EQ(evidence_on(two_nodes, "simple.step_us"), Evidence::weak);
   EXPECT_EQ(evidence_on(two_nodes, "ll.step_us"), Evidence::none);
-  EXPECT_THAT(conclusions(two_nodes).front(), testing::HasSubstr("them: ll.* ll128.* *.pcie."));
+  EXPECT_THAT(conclusions(two_nodes).front(), testing::HasSubstr(" ll.* ll128.* *.pcie."));
   EXPECT_EQ(two_nodes.machine.calibrated, (CalibratedRange{1_KiB, 1_GiB, 2, 4, 1, 2}));
 }
 
@@ -75,37 +76,73 @@ TEST(Calibrate, RowsThatAreLeftOutDoNotMoveTheFit) {
   }
 }
 
-TEST(Calibrate, RowsWithNoAlgorithmAreTheFasterOfRingAndTree) {
-  const Machine truth = slow_network();
+/// The stock library's default all-reduces, in rows that do not say what it chose.
+Dataset unlabelled_sweeps(const Machine& machine, std::initializer_list<int> node_counts) {
   Dataset data;
-  for (const int nodes : {2, 8}) {
-    for (Bytes size = 1_KiB; size <= 1_GiB; size = size * 16) {
-      Measurement row =
-          std::ranges::min({timed(truth, nodes, size, {Algorithm::ring, Protocol::simple}),
-                            timed(truth, nodes, size, {Algorithm::tree, Protocol::simple})},
-                           {}, &Measurement::time);
-      row.algorithm.reset();
-      data.rows.push_back(row);
+  for (const int nodes : node_counts) {
+    const Job job({machine, nodes, 2}, {.stock = true}, {.stock = true});
+    for (Bytes size = 256_B; size <= 64_MiB; size = size * 4) {
+      const SelectedCall selected = job.select(Collective::allreduce, size);
+      data.rows.push_back({.bytes = size,
+                           .time = predict(job.topology(), selected.call, selected.choice).time,
+                           .ranks = 2 * nodes,
+                           .nodes = nodes});
     }
   }
-  const Machine fitted = calibrate(test::mesh_machine(2), data).machine;
-  for (const auto& [size, algorithm] :
-       {std::pair{1_KiB, Algorithm::tree}, {1_GiB, Algorithm::ring}}) {
-    const Choice choice{algorithm, Protocol::simple};
-    EXPECT_NEAR(timed(fitted, 32, size, choice).time / timed(truth, 32, size, choice).time, 1, 0.1)
-        << readable(size);
-  }
+  return data;
 }
 
-TEST(Calibrate, BlamesALibrarysOwnChoiceForItsSlowerRows) {
-  const Machine truth = test::mesh_machine(2);
-  Dataset data;
-  for (int i = 1; i <= 16; ++i) {
-    Measurement& row = data.rows.emplace_back(timed(truth, 8, 4_B * i, {Algorithm::tree}));
-    row.algorithm.reset();
-    row.time *= i % 2 == 0 ? 1.1 : 1;
+CalibrationOptions leaving_out(int nodes) {
+  return {[nodes](const Measurement& row) { return row.nodes == nodes; }};
+}
+
+std::vector<Residual> left_out_of(const Calibration& calibration) {
+  std::vector<Residual> unseen = calibration.residuals;
+  std::erase_if(unseen, [](const Residual& residual) { return !residual.left_out; });
+  return unseen;
+}
+
+TEST(Calibrate, ReadsUnlabelledRowsAsTheLibraryChoseAndFindsItsSetup) {
+  Machine start = test::mesh_machine(2);
+  start.capabilities.arch = "sm_80";
+  Machine truth = start;
+  truth.stock.network_ll128 = false;
+  truth.performance.protocols.ll.network.efficiency = 0.1;
+  truth.performance.protocols.simple.network.latency = Time{12};
+  const Calibration calibration =
+      calibrate(start, unlabelled_sweeps(truth, {2, 4, 16}), leaving_out(16));
+  EXPECT_FALSE(calibration.machine.stock.network_ll128);
+  EXPECT_LT(summarise(left_out_of(calibration)).p90, 0.15);
+}
+
+TEST(Calibrate, FindsWhereAFurtherTierStarts) {
+  Machine truth = test::mesh_machine(2);
+  truth.performance.far = {4, Time{8}};
+  const Calibration calibration =
+      calibrate(test::mesh_machine(2), unlabelled_sweeps(truth, {2, 4, 8, 32}), leaving_out(32));
+  EXPECT_EQ(calibration.machine.performance.far.nodes, 4);
+  EXPECT_LT(summarise(left_out_of(calibration)).p90, 0.1);
+  EXPECT_THAT(left_out_of(calibration),
+              testing::Each(testing::Property(&Residual::in_range, true)));
+}
+
+TEST(Calibrate, AsksForTheNetworkIfOnlyOneNodeWasMeasured) {
+  const Advice advice = calibrate(test::mesh_machine(2), ring_sweeps({1})).advice.value();
+  EXPECT_EQ(advice.sweep.nodes, 2);
+  EXPECT_LT(advice.width_then, advice.width_now / 1.1);
+}
+
+TEST(Calibrate, RowsFromAGraphLeaveTheEagerLaunchAlone) {
+  Machine truth = test::mesh_machine(2);
+  truth.performance.launch = Time{1};
+  CalibrationOptions options{.graph = true};
+  for (const Parameter& parameter : parameters()) {
+    if (parameter.name != "launch_us") options.held.push_back(parameter.name);
   }
-  EXPECT_NEAR(calibrate(truth, data).residuals.front().error(), 0, 0.04);
+  const Performance fitted =
+      calibrate(test::mesh_machine(2), unlabelled_sweeps(truth, {1}), options).machine.performance;
+  EXPECT_EQ(fitted.launch, Time{5});
+  EXPECT_NEAR(fitted.graph_launch, 0.2, 0.02);
 }
 
 TEST(Calibrate, FitsTheMedianOfRepeats) {
@@ -124,7 +161,10 @@ TEST(Calibrate, FitsTheMedianOfRepeats) {
 
 TEST(Calibrate, LeavesOutBroadcastsThatLatencyBounds) {
   Dataset data = ring_sweeps({1});
-  for (Measurement& row : data.rows) row.collective = Collective::broadcast;
+  for (Measurement& row : data.rows) {
+    row.collective = Collective::broadcast;
+    row.origin = Origin::measured;
+  }
   const Calibration calibration = calibrate(test::mesh_machine(2), data);
   EXPECT_THAT(calibration.notes, testing::Contains(testing::HasSubstr("hides their latency")));
   EXPECT_GT(calibration.machine.calibrated.value().min_bytes, 1_MiB);
@@ -211,7 +251,7 @@ TEST_F(CalibrateCommand, WritesAMachineAndAnAccountOfIt) {
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   for (const char* part :
        {"ring/simple", "undetermined", "calibrated range: 1 KiB to 1 GiB, 8 ranks",
-        "fitted: 2 points", "left out: 1 point"}) {
+        "fitted: 2 points", "left out: 1 point", "rccl-2.2", "80% range", "measure next"}) {
     EXPECT_THAT(outcome.out, testing::HasSubstr(part));
   }
   const Topology job(load_machine(output), 1, 8);
@@ -227,7 +267,7 @@ TEST_F(CalibrateCommand, RefusesBadInputAndWritesNothing) {
   const std::tuple<std::string_view, const char*, const char*> cases[] = {
       {"allreduce,1024,soon,8,1,ring,simple\n", "", "rows.csv:2"},
       {"allreduce,1024,5,1,1,ring,simple\n", "", "one rank sends nothing"},
-      {"alltoall,1024,50,8,1,tree,simple\n", "", "there is no tree/simple alltoall"},
+      {"alltoall,1024,50,8,1,tree,simple\n", "", "tree has no alltoall"},
       {kRows, "--hold speed", "cannot hold 'speed'"},
       {kRows, "--leave-out-nodes 1,2", "no row is left to fit"},
       {kRows, "--leave-out-choice tree/ll", "match no row"}};

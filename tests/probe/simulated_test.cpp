@@ -4,6 +4,7 @@
 
 #include "base/files.hpp"
 #include "model/machine/machine_file.hpp"
+#include "probe/legs.hpp"
 #include "probe/results.hpp"
 #include "tests/probe/rows.hpp"
 #include "tests/support/machines.hpp"
@@ -39,6 +40,20 @@ std::string culprits(const Results& results) {
   for (const Finding& finding : results.findings) names.push_back(finding.culprit);
   std::ranges::sort(names);
   return fmt::format("{}", fmt::join(names, "; "));
+}
+
+// TransferBench on an MI300X node has 38.4 GB/s to the other socket's memory, and 54.6 to its own.
+TEST(SimulatedProbe, BothDirectionsShareTheLinkBetweenSockets) {
+  const Cluster cluster(lockstep::preset("mi300x"), 1);
+  const Location gpu{0, Storage::device, 0};
+  const auto rate_to = [&](int numa) {
+    const Location host{0, Storage::pinned, numa};
+    const Round both_ways{{{gpu}, {host}, Engine::kernel, 0, 0, 0, false, 4, 0, 1_GiB},
+                          {{host}, {gpu}, Engine::cpu, 0, numa, 0, false, 4, 0, 1_GiB}};
+    return (1_GiB / expected_times(both_ways, cluster).front()).gb_per_s();
+  };
+  EXPECT_NEAR(rate_to(0), 54.6, 1.5);
+  EXPECT_NEAR(rate_to(1), 38.4, 1.5);
 }
 
 TEST(SimulatedProbe, NamesThePlantedFaultAndNotItsPartners) {
@@ -152,12 +167,14 @@ TEST(SimulatedProbe, Mi300xAgreesWithTransferBench) {
     EXPECT_NEAR(ours.at({theirs.from, theirs.to}).gb_per_s() / theirs.rate().gb_per_s(), 1, 0.05);
   }
 
-  // The means of TransferBench's p2p in ROCm/system-acceptance-docs, at 64 MiB.
-  const std::map<std::string, double> means[] = {{{"gpu to gpu", 48.44},
-                                                  {"gpu to cpu", 55.24},
-                                                  {"cpu to gpu", 41.98},
-                                                  {"gpu to itself", 1687.4}},
-                                                 {{"gpu to gpu", 46.24}, {"cpu to gpu", 43.84}}};
+  // The means of TransferBench's p2p in ROCm/system-acceptance-docs, at 64 MiB. Its own means
+  // for both ways at once pool the two directions, so those here are from its rows.
+  const std::map<std::string, double> means[] = {
+      {{"gpu to gpu", 48.44},
+       {"gpu to cpu", 55.24},
+       {"cpu to gpu", 41.98},
+       {"gpu to itself", 1687.4}},
+      {{"gpu to gpu", 46.24}, {"cpu to gpu", 41.19}, {"gpu to cpu", 46.5}}};
   const Results p2p = simulated(Preset::p2p, node);
   for (const int series : {0, 1}) {
     const std::vector<Summary> summaries = summaries_of(p2p.series[series]);

@@ -145,6 +145,25 @@ TEST(Tune, EachFormatHoldsOnlyWhatItsReaderHas) {
   EXPECT_THAT(stock.notes, ElementsAre(HasSubstr("left out hierarchical/simple")));
 }
 
+TEST(Tune, PredictsItsGainOverTheLibrarysChoiceWhereThatWasNotMeasured) {
+  const Machine machine = Settings{.stock = true}.applied_to(preset("mi355x"));
+  Rows rows = modelled_rows({machine, 2, 8}, {Algorithm::ring, Algorithm::tree}, 64_KiB);
+  const auto gains = [&] {
+    std::vector<double> all;
+    for (const TunedJob& job :
+         tune(rows, {.machine = &machine, .nodes = {3}, .stock_only = true}).jobs)
+      all.push_back(job.predicted_gain.value().mean);
+    return all;
+  };
+  const std::vector<double> usual = gains();
+  EXPECT_THAT(usual, ElementsAre(testing::DoubleNear(1.1, 0.11), testing::DoubleNear(1.1, 0.11)));
+  // RCCL takes LL128 from 512 KiB to 64 MiB, however slow it is.
+  for (Measurement& row : rows) row.time *= row.protocol == Protocol::ll128 ? 3 : 1;
+  const std::vector<double> with_slow_ll128 = gains();
+  EXPECT_GT(with_slow_ll128.at(0), usual.at(0) * 1.1);
+  EXPECT_GT(with_slow_ll128.at(1), usual.at(1) * 1.1);
+}
+
 TEST(Tune, AProtocolThatDepartsFromTheModelAtTwoRanksChangesOnlyThatJob) {
   Machine machine = preset("mi300x");
   machine.performance.metered.reset();  // logs are held against the costs that were fitted to logs

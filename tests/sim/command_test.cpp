@@ -37,6 +37,47 @@ TEST(SimCommand, PredictsAMeasuredMi300xWithinTenPercent) {
               AllOf(testing::SizeIs(8), Each(testing::DoubleNear(0, 10)), Each(testing::Ne(-1))));
 }
 
+TEST(SimCommand, StockPredictsRcclWithARange) {
+  for (const char* job :
+       {"allreduce --machine mi300x -b 1K -e 256K -f 4 --measured {}/mi300x-rocmblog.csv",
+        "allreduce --machine mi300x --graph -b 1K -e 16K -f 4 --measured "
+        "{}/mi300x-rocmblog-graph.csv",
+        "alltoall --machine mi355x --nodes 2 --bytes 16M --measured {}/mi355x-dn26-2nodes.csv"}) {
+    const std::string command =
+        "sim --stock " + fmt::format(fmt::runtime(job), in_repository("datasets/measurements"));
+    const std::vector<double> measured = column_from(command, "measured_us");
+    EXPECT_THAT(column_from(command, "error_percent"), Each(testing::DoubleNear(0, 25))) << job;
+    EXPECT_THAT(column_from(command, "time_low_us"), testing::Pointwise(testing::Lt(), measured));
+    EXPECT_THAT(column_from(command, "time_high_us"), testing::Pointwise(testing::Gt(), measured));
+  }
+}
+
+TEST(SimCommand, ResidualsCorrectTheirOwnLibraryAndAreDrawnAsARange) {
+  const test::Scratch scratch;
+  const std::string machine = scratch.write("m.toml", R"(version = 1
+    preset = "mi355x"
+    [[accuracy.sweep]]
+    collective = "allreduce"
+    algo = "ring"
+    proto = "ll"
+    nodes = 1
+    ranks = 8
+    bytes = ["2K", "4K", "8K"]
+    ratios = [2, 2, 2])");
+  const auto slowdown = [&](const char* flags) {
+    const std::string command =
+        fmt::format("sim allreduce --algo ring --proto ll --bytes 4K {} --machine ", flags);
+    return column_from(command + machine, "time_us").at(0) /
+           column_from(command + "mi355x", "time_us").at(0);
+  };
+  EXPECT_NEAR(slowdown("--stock"), 2, 0.05);
+  EXPECT_LT(slowdown("--stock --fault late-rank:3:10000"), 1.01);
+  EXPECT_EQ(slowdown(""), 1);
+  column_from("sim allreduce --stock --machine mi355x -e 4K --report " + scratch.path("r.html"),
+              "time_us");
+  EXPECT_THAT(read_file(scratch.path("r.html"), 1_MiB), HasSubstr("<polygon class=\"range\""));
+}
+
 TEST(SimCommand, AMeasuredLogThatLacksItsNodesHasThoseOfTheJob) {
   for (const char* nodes : {"2", "2,3"}) {
     EXPECT_THAT(

@@ -5,6 +5,7 @@
 
 #include "base/plural.hpp"
 #include "model/machine/range_text.hpp"
+#include "tuner/data/statistics.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -21,6 +22,7 @@ std::string evidence_for(const Estimate& estimate) {
   switch (estimate.evidence) {
     case Evidence::none: return "no data";
     case Evidence::copies: return "timed copies";
+    case Evidence::chosen: return "chosen";
     case Evidence::held: return "held";
     default:
       return fmt::format("+-{:.0f}%{}", 100 * estimate.uncertainty,
@@ -66,6 +68,38 @@ std::vector<std::string> names_with(const Calibration& calibration, Evidence evi
   return names;
 }
 
+std::string stock_line(const StockSetup& setup) {
+  return fmt::format("the rows are read as those of {}{}{}{}{}", setup.library,
+                     setup.amd_cpu ? ", on AMD CPUs" : "",
+                     setup.network_ll128 ? "" : ", without LL128 between nodes",
+                     setup.nics > 0 ? ", with up to " + counted(setup.nics, "NIC") : "",
+                     setup.nic_rate > Rate{} ? fmt::format(", which rates a NIC at {:.3g} GB/s",
+                                                           setup.nic_rate.gb_per_s())
+                                             : "");
+}
+
+/// Nothing if no row was left out.
+std::optional<std::string> coverage_line(const Calibration& calibration) {
+  std::vector<double> widths;
+  double inside = 0;
+  for (const Residual& residual : calibration.residuals) {
+    if (!residual.left_out) continue;
+    widths.push_back(residual.range.high / residual.range.low);
+    inside += residual.in_range() ? 1 : 0;
+  }
+  if (widths.empty()) return std::nullopt;
+  return fmt::format("{} of those lie in their 80% range, whose median width is {:.2f} times",
+                     percent(inside / static_cast<double>(widths.size())), low_median(widths));
+}
+
+std::string advice_line(const Advice& advice) {
+  return fmt::format(
+      "to narrow the ranges most, measure next: {}, {} choice. Their mean width up to {} would go "
+      "from {:.2f} to {:.2f} times",
+      job_name(advice.sweep), choice_name(advice.sweep), counted(advice.most_nodes, "node"),
+      advice.width_now, advice.width_then);
+}
+
 }  // namespace
 
 std::vector<std::span<const Residual>> sweeps_of(const Calibration& calibration) {
@@ -104,6 +138,8 @@ std::vector<std::string> conclusions(const Calibration& calibration) {
   if (const std::optional<CalibratedRange>& range = calibration.machine.calibrated) {
     lines.push_back("calibrated range: " + range_text(*range));
   }
+  if (calibration.machine.accuracy.stock && !calibration.residuals.empty())
+    lines.push_back(stock_line(calibration.machine.stock));
   for (const bool left_out : {false, true}) {
     const ErrorSummary errors = errors_of(calibration, left_out);
     if (errors.points == 0) continue;
@@ -112,6 +148,8 @@ std::vector<std::string> conclusions(const Calibration& calibration) {
                                 percent(errors.median), percent(errors.p90),
                                 percent(errors.worst)));
   }
+  if (const std::optional<std::string> line = coverage_line(calibration)) lines.push_back(*line);
+  if (calibration.advice) lines.push_back(advice_line(*calibration.advice));
   return lines;
 }
 
@@ -136,6 +174,8 @@ report::Report report_on(const Calibration& calibration) {
     measured.push_back(residual.row);
     predicted.push_back(residual.row);
     predicted.back().time = residual.predicted;
+    predicted.back().range = {residual.predicted * residual.range.low,
+                              residual.predicted * residual.range.high};
     predicted.back().origin = Origin::simulated;
     times.push_back(residual.predicted);
   }

@@ -5,7 +5,9 @@
 
 #include "tuner/calibrate/fit.hpp"
 #include "tuner/calibrate/link_rates.hpp"
+#include "tuner/calibrate/uncertainty.hpp"
 #include "tuner/data/outliers.hpp"
+#include "tuner/stock/library.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -15,15 +17,15 @@ namespace {
 std::vector<const Parameter*> free_parameters(std::span<const std::string> taken,
                                               std::span<const std::string> held) {
   for (const std::string& name : held) {
-    if (std::ranges::count(parameters(), name, &Parameter::name) > 0) continue;
+    if (name == kStockSetup || std::ranges::count(parameters(), name, &Parameter::name) > 0)
+      continue;
     throw BadInput(
-        "cannot hold '{}': expected a key of [performance], such as simple.lane_gb_per_s", name);
+        "cannot hold '{}': expected stock, or a key of [performance], such as simple.lane_gb_per_s",
+        name);
   }
   std::vector<const Parameter*> free;
   for (const Parameter& parameter : parameters()) {
-    const bool fitted = parameter.protocol || parameter.name == "launch_us" ||
-                        parameter.name == "gpu_link_gb_per_s";
-    if (fitted &&
+    if (parameter.fitted && parameter.quantity != Quantity::count &&
         std::ranges::count(taken, parameter.name) + std::ranges::count(held, parameter.name) == 0)
       free.push_back(&parameter);
   }
@@ -65,6 +67,54 @@ CalibratedRange range_of(std::span<const Observation> observations) {
           many->row.ranks,  narrow->row.nodes, wide->row.nodes};
 }
 
+/// `bench` and `sim` state the whole choice of each row, and the logs of other libraries do not.
+bool are_stock(const Machine& machine, std::span<const Measurement> rows) {
+  return !stock_libraries_for(machine.capabilities.arch).empty() &&
+         std::ranges::any_of(rows, [](const Measurement& row) {
+           return !row.algorithm || !row.protocol ||
+                  (row.channels == 0 && row.origin == Origin::measured);
+         });
+}
+
+/// The fit has found the launch under a graph. The eager one goes back to what it was.
+void split_launch(Performance& performance, Time eager) {
+  const Time replayed = performance.launch;
+  performance.launch = std::max(eager, replayed);
+  constexpr double kLeastShare = 1e-3;
+  performance.graph_launch =
+      performance.launch > Time{} ? std::max(replayed / performance.launch, kLeastShare) : 1;
+}
+
+std::vector<Estimate> all_estimates(const Machine& start, const Machine& machine,
+                                    std::span<const Estimate> fitted,
+                                    std::span<const Parameter* const> free,
+                                    std::span<const std::string> taken) {
+  std::vector<Estimate> all;
+  for (const Parameter& parameter : parameters()) {
+    const auto found = std::ranges::find(fitted, &parameter, &Estimate::parameter);
+    Estimate estimate = found != fitted.end() ? *found : Estimate{&parameter};
+    estimate.before = parameter.get(start.performance);
+    estimate.after = parameter.get(machine.performance);
+    if (std::ranges::count(free, &parameter) == 0)
+      estimate.evidence = estimate.after == estimate.before ? Evidence::held : Evidence::chosen;
+    if (std::ranges::count(taken, parameter.name) > 0) estimate.evidence = Evidence::copies;
+    all.push_back(estimate);
+  }
+  return all;
+}
+
+Residual residual_of(const Machine& machine, const Observation& observation, bool left_out) {
+  const auto [correction, range] =
+      outlook_for(machine, observation.point(), machine.accuracy.stock);
+  const Time modelled = observation.demand.time(machine.performance);
+  if (left_out) return {observation.row, modelled * correction, true, observation.choice, range};
+  return {observation.row,
+          modelled,
+          false,
+          observation.choice,
+          {range.low * correction, range.high * correction}};
+}
+
 }  // namespace
 
 Calibration calibrate(const Machine& start, const Dataset& data,
@@ -77,43 +127,45 @@ Calibration calibrate(const Machine& start, const Dataset& data,
     result.notes.push_back(fmt::format("timed copies give {}", fmt::join(taken, ", ")));
   const std::vector<const Parameter*> free = free_parameters(taken, options.held);
 
-  FilteredRows filtered = filter_outliers(data.rows, &machine);
+  FilteredRows filtered = filter_outliers(data.rows, &machine, /*keep_foreign=*/true);
   note_flagged(filtered.flagged, result.notes);
   const std::vector<Measurement> points =
       thinned(merge_repeats(std::move(filtered.kept)), result.notes);
   const auto is_left_out = [&](const Measurement& row) {
     return options.leave_out && options.leave_out(row);
   };
-  std::vector<Observation> observations = observe(machine, points, result.notes);
+  const bool stock = options.stock || are_stock(machine, points);
+  if (stock) machine.stock.library = stock_library(machine).name;
+  if (options.graph) machine.performance.launch *= machine.performance.graph_launch;
+  Observer observer(stock);
+  const std::vector<Observation> usable = observer.observe(machine, points, result.notes);
+  std::vector<Observation> observations = usable;
   std::erase_if(observations, [&](const Observation& o) { return is_left_out(o.row); });
   if (observations.empty() && taken.empty()) {
     throw BadInput("no row is left to fit{}{}", result.notes.empty() ? "" : ":\n  ",
                    fmt::join(result.notes, "\n  "));
   }
 
-  std::vector<Estimate> estimates;
+  Fit fitted;
   if (!observations.empty()) {
     weigh(observations);
-    estimates = fit(machine.performance, free, observations);
+    fitted = fit(machine, free, variations_of(machine, stock, observations, options.held), observer,
+                 observations);
     machine.calibrated = range_of(observations);
   }
   machine.assumed = false;
-  for (const Parameter& parameter : parameters()) {
-    const auto found = std::ranges::find(estimates, &parameter, &Estimate::parameter);
-    Estimate estimate = found != estimates.end() ? *found : Estimate{&parameter};
-    if (std::ranges::count(free, &parameter) == 0) estimate.evidence = Evidence::held;
-    estimate.before = parameter.get(start.performance);
-    estimate.after = parameter.get(machine.performance);
-    if (std::ranges::count(taken, parameter.name) > 0) estimate.evidence = Evidence::copies;
-    result.estimates.push_back(estimate);
-  }
 
   // Which path is critical depends a little on the parameters, so the fitted machine is asked anew.
-  std::vector<std::string> repeated_notes;
-  for (const Observation& observation : observe(machine, points, repeated_notes)) {
-    result.residuals.push_back({observation.row, observation.predicted(machine.performance),
-                                is_left_out(observation.row)});
+  observer = Observer(stock);
+  if (!observations.empty()) {
+    machine.accuracy = {.stock = stock};
+    record_residuals(machine, observer.observe_again(machine, observations));
+    result.advice = record_fit_uncertainty(machine, fitted, observer, observations.back().row);
   }
+  for (const Observation& observation : observer.observe_again(machine, usable))
+    result.residuals.push_back(residual_of(machine, observation, is_left_out(observation.row)));
+  if (options.graph) split_launch(machine.performance, start.performance.launch);
+  result.estimates = all_estimates(start, machine, fitted.estimates, free, taken);
   return result;
 }
 

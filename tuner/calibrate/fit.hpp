@@ -3,12 +3,19 @@
 
 #include "tuner/calibrate/calibrate.hpp"
 #include "tuner/calibrate/observations.hpp"
+#include "tuner/calibrate/variations.hpp"
 
 namespace lockstep::tuner {
 
-/// Moves the `free` parameters of `performance` to fit the observations, and returns an estimate
-/// for each of them.
-std::vector<Estimate> fit(Performance& performance, std::span<const Parameter* const> free,
-                          std::span<const Observation> observations);
+struct Fit {
+  std::vector<Estimate> estimates;  ///< one for each free parameter
+  std::vector<double> covariance;   ///< of their shifts, row by row
+};
+
+/// Moves the `free` parameters of `machine`, and takes those `variations` that fit the observations
+/// clearly better.
+Fit fit(Machine& machine, std::span<const Parameter* const> free,
+        std::span<const Variation> variations, Observer& observer,
+        std::vector<Observation> observations);
 
 }  // namespace lockstep::tuner

@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 
 namespace lockstep::tuner {
 namespace {
@@ -24,9 +23,6 @@ constexpr double kLinkSpread = 0.03;
 /// A GPU link's latency is the hardware's, whatever the protocol. Held so, a protocol that was
 /// measured only across nodes still splits its time rightly between GPU links and the network.
 constexpr double kOwnLinkLatencySpread = 0.1;
-/// A library that chose for itself may have chosen badly, but cannot have beaten its fastest
-/// choice. So such a row counts only this much when it is slower than predicted.
-constexpr double kWeightOfSlowChoice = 0.6;
 constexpr double kLargestShift = 6;
 /// The standard deviation with which a shift may pass its bound during a descent.
 constexpr double kBoundSlack = 0.005;
@@ -34,7 +30,8 @@ constexpr double kDifferenceStep = 1e-4;
 
 /// Added to a time before it is scaled, so that one which starts at 0 can move.
 double offset_of(const Parameter& parameter) {
-  return parameter.quantity == Quantity::time ? 0.05 : 0;
+  if (parameter.quantity != Quantity::time) return 0;
+  return parameter.protocol || parameter.name == "noise_us" ? 0.05 : 0.3;
 }
 
 /// The prior's residuals are these rows times the shifts. A *family* is one parameter in each of
@@ -49,7 +46,7 @@ ceres::Matrix prior_rows(std::span<const Parameter* const> free) {
     const Parameter& parameter = *free[i];
     const Eigen::Index own_row = i * static_cast<Eigen::Index>(kProtocols + 1);
     if (!parameter.protocol) {
-      rows(own_row, i) = 1 / (parameter.quantity == Quantity::time ? kSharedSpread : kLinkSpread);
+      rows(own_row, i) = 1 / (parameter.quantity == Quantity::rate ? kLinkSpread : kSharedSpread);
       continue;
     }
     const std::string family = parameter.name.substr(parameter.name.find('.'));
@@ -69,54 +66,37 @@ struct Prediction {
   std::vector<double> slopes;  ///< of the residual along each shift
 };
 
-/// `nudged[i]` is `performance` with shift i larger by kDifferenceStep; none if slopes are not
-/// needed.
-Prediction predict_observation(const Observation& observation, const Performance& performance,
-                               std::span<const Parameter* const> free,
-                               std::span<const Performance> nudged, double blur) {
-  std::vector<double> log_times;
-  std::vector<double> shares;
-  log_times.reserve(observation.choices.size());
-  shares.reserve(observation.choices.size());
-  for (const PossibleChoice& choice : observation.choices)
-    log_times.push_back(std::log(choice.demand.time(performance).count()));
-  // The fastest choice's time, as a soft minimum.
-  const double fastest = std::ranges::min(log_times);
-  for (const double time : log_times) shares.push_back(std::exp((fastest - time) / blur));
-  const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
-  Prediction prediction{fastest - blur * std::log(sum) - std::log(observation.row.time.count()),
-                        std::vector<double>(nudged.size())};
-  for (std::size_t w = 0; w < shares.size(); ++w) {
-    const auto& [protocol, demand] = observation.choices[w];
-    for (std::size_t i = 0; i < nudged.size() && shares[w] / sum > 0.01; ++i) {
-      if (free[i]->protocol.value_or(protocol) != protocol) continue;
-      const double change = std::log(demand.time(nudged[i]).count()) - log_times[w];
-      prediction.slopes[i] += shares[w] / sum * change / kDifferenceStep;
-    }
+/// `figures` come from Objective::around().
+Prediction predict_observation(const Observation& observation, std::span<const Performance> figures,
+                               std::span<const Parameter* const> free) {
+  const Time time = observation.demand.time(figures.front());
+  Prediction prediction{std::log(time / observation.row.time),
+                        std::vector<double>(figures.size() - 1)};
+  const Protocol protocol = observation.choice.protocol;
+  for (std::size_t i = 0; i < prediction.slopes.size(); ++i) {
+    if (free[i]->protocol.value_or(protocol) != protocol) continue;
+    prediction.slopes[i] =
+        std::log(observation.demand.time(figures[i + 1]) / time) / kDifferenceStep;
   }
   return prediction;
 }
 
-/// Hands Ceres a prediction that has already been made, or only the part of it above `floor`.
+/// Hands Ceres a prediction that has already been made.
 class PredictedResidual final : public ceres::CostFunction {
  public:
-  PredictedResidual(const Prediction& prediction, int shifts, double floor)
-      : prediction_(prediction), floor_(floor) {
+  PredictedResidual(const Prediction& prediction, int shifts) : prediction_(prediction) {
     set_num_residuals(1);
     mutable_parameter_block_sizes()->push_back(shifts);
   }
 
   bool Evaluate(const double* const*, double* residual, double** slopes) const override {
-    *residual = std::max(prediction_.residual, floor_);
-    if (slopes == nullptr) return true;
-    std::ranges::transform(prediction_.slopes, slopes[0],
-                           [&](double slope) { return *residual > floor_ ? slope : 0; });
+    *residual = prediction_.residual;
+    if (slopes != nullptr) std::ranges::copy(prediction_.slopes, slopes[0]);
     return true;
   }
 
  private:
   const Prediction& prediction_;
-  double floor_;
 };
 
 /// Keeps the shifts within their bounds. Ceres's own bounds cut short a step that was found without
@@ -148,10 +128,9 @@ class BoundPenalty final : public ceres::CostFunction {
 class Objective::Problem final : ceres::EvaluationCallback {
  public:
   /// Ceres works on `shifts` in place.
-  Problem(const Objective& objective, Shifts& shifts, Smoothing smoothing)
+  Problem(const Objective& objective, Shifts& shifts, double noise)
       : objective_(objective),
         shifts_(shifts),
-        smoothing_(smoothing),
         predictions_(objective.observations_.size()),
         problem_({.evaluation_callback = this}) {
     const auto count = static_cast<int>(shifts.size());
@@ -159,45 +138,30 @@ class Objective::Problem final : ceres::EvaluationCallback {
         new ceres::NormalPrior(prior_rows(objective.free_), ceres::Vector::Zero(count)), nullptr,
         shifts.data());
     problem_.AddResidualBlock(new BoundPenalty(objective), nullptr, shifts.data());
+    // Each adds weight * log(1 + (residual / noise)^2 / 2).
     for (std::size_t i = 0; i < predictions_.size(); ++i) {
-      const Observation& observation = objective.observations_[i];
-      const double always = observation.choices.size() > 1 ? kWeightOfSlowChoice : 1;
-      add(predictions_[i], observation.weight * always, -HUGE_VAL);
-      if (always < 1) add(predictions_[i], observation.weight * (1 - always), 0);
+      problem_.AddResidualBlock(
+          new PredictedResidual(predictions_[i], count),
+          new ceres::ScaledLoss(new ceres::CauchyLoss(std::sqrt(2.0) * noise),
+                                objective.observations_[i].weight / (noise * noise),
+                                ceres::TAKE_OWNERSHIP),
+          shifts.data());
     }
   }
 
   ceres::Problem& get() { return problem_; }
 
   void PrepareForEvaluation(bool with_slopes, bool) override {
-    Performance here = objective_.start_;
-    for (std::size_t i = 0; i < shifts_.size(); ++i) {
-      objective_.free_[i]->set(here, objective_.shifted(i, shifts_[i]));
-    }
-    std::vector nudged(with_slopes ? shifts_.size() : 0, here);
-    for (std::size_t i = 0; i < nudged.size(); ++i) {
-      objective_.free_[i]->set(nudged[i], objective_.shifted(i, shifts_[i] + kDifferenceStep));
-    }
-    std::ranges::transform(
-        objective_.observations_, predictions_.begin(), [&](const Observation& observation) {
-          return predict_observation(observation, here, objective_.free_, nudged, smoothing_.blur);
-        });
+    const std::vector<Performance> figures = objective_.around(shifts_, with_slopes);
+    std::ranges::transform(objective_.observations_, predictions_.begin(),
+                           [&](const Observation& observation) {
+                             return predict_observation(observation, figures, objective_.free_);
+                           });
   }
 
  private:
-  /// Adds weight * log(1 + (residual / noise)^2 / 2).
-  void add(const Prediction& prediction, double weight, double floor) {
-    const double noise = smoothing_.noise;
-    problem_.AddResidualBlock(
-        new PredictedResidual(prediction, static_cast<int>(shifts_.size()), floor),
-        new ceres::ScaledLoss(new ceres::CauchyLoss(std::sqrt(2.0) * noise),
-                              weight / (noise * noise), ceres::TAKE_OWNERSHIP),
-        shifts_.data());
-  }
-
   const Objective& objective_;
   Shifts& shifts_;
-  Smoothing smoothing_;
   std::vector<Prediction> predictions_;
   ceres::Problem problem_;
 };
@@ -222,6 +186,15 @@ double Objective::shifted(std::size_t i, double shift) const {
   return (free_[i]->get(start_) + offset) * std::exp(shift) - offset;
 }
 
+std::vector<Performance> Objective::around(const Shifts& shifts, bool with_nudges) const {
+  Performance here = start_;
+  for (std::size_t i = 0; i < shifts.size(); ++i) free_[i]->set(here, shifted(i, shifts[i]));
+  std::vector figures(with_nudges ? shifts.size() + 1 : 1, here);
+  for (std::size_t i = 0; i + 1 < figures.size(); ++i)
+    free_[i]->set(figures[i + 1], shifted(i, shifts[i] + kDifferenceStep));
+  return figures;
+}
+
 Performance Objective::performance_at(const Shifts& shifts) const {
   Performance performance = start_;
   for (std::size_t i = 0; i < free_.size(); ++i) {
@@ -232,8 +205,8 @@ Performance Objective::performance_at(const Shifts& shifts) const {
   return performance;
 }
 
-Minimum Objective::descend(Shifts from, Smoothing smoothing, int steps) const {
-  Problem problem(*this, from, smoothing);
+Minimum Objective::descend(Shifts from, double noise, int steps) const {
+  Problem problem(*this, from, noise);
   ceres::Solver::Options options;
   options.linear_solver_type = ceres::DENSE_NORMAL_CHOLESKY;
   options.max_num_iterations = steps;
@@ -247,22 +220,29 @@ Minimum Objective::descend(Shifts from, Smoothing smoothing, int steps) const {
   return {from, summary.final_cost};
 }
 
-std::vector<double> Objective::variances(Shifts shifts, Smoothing smoothing) const {
-  Problem problem(*this, shifts, smoothing);
+std::vector<double> Objective::covariance(Shifts shifts, double noise) const {
+  Problem problem(*this, shifts, noise);
   ceres::Covariance covariance({.algorithm_type = ceres::DENSE_SVD});
   std::vector<double> matrix(shifts.size() * shifts.size());
   if (!covariance.Compute(std::vector<const double*>{shifts.data()}, &problem.get()) ||
       !covariance.GetCovarianceBlock(shifts.data(), shifts.data(), matrix.data())) {
     throw Failure("the fit's uncertainties cannot be worked out");
   }
-  std::vector<double> diagonal(shifts.size());
-  for (std::size_t i = 0; i < shifts.size(); ++i) diagonal[i] = matrix[i * (shifts.size() + 1)];
-  return diagonal;
+  return matrix;
 }
 
-std::vector<double> Objective::curvatures(Shifts shifts, Smoothing smoothing) const {
+std::vector<std::vector<double>> Objective::slopes(const Shifts& shifts) const {
+  const std::vector<Performance> figures = around(shifts, true);
+  std::vector<std::vector<double>> all;
+  all.reserve(observations_.size());
+  for (const Observation& observation : observations_)
+    all.push_back(predict_observation(observation, figures, free_).slopes);
+  return all;
+}
+
+std::vector<double> Objective::curvatures(Shifts shifts, double noise) const {
   ceres::CRSMatrix slopes;
-  Problem(*this, shifts, smoothing).get().Evaluate({}, nullptr, nullptr, nullptr, &slopes);
+  Problem(*this, shifts, noise).get().Evaluate({}, nullptr, nullptr, nullptr, &slopes);
   std::vector<double> sums(shifts.size());
   for (std::size_t k = 0; k < slopes.values.size(); ++k) {
     sums[slopes.cols[k]] += slopes.values[k] * slopes.values[k];

@@ -13,12 +13,6 @@ namespace lockstep::tuner {
 /// One for each free parameter.
 using Shifts = std::vector<double>;
 
-/// How much the objective is smoothed. A smoother one has fewer local minima.
-struct Smoothing {
-  double blur;   ///< an observation's choices count together if their times are within this share
-  double noise;  ///< errors over this share count for less and less
-};
-
 struct Minimum {
   Shifts shifts;
   double value = 0;
@@ -35,17 +29,22 @@ class Objective {
   double bounded(std::size_t i, double shift) const;
   Performance performance_at(const Shifts& shifts) const;
 
-  /// Goes downhill from `from`, for at most that many steps.
-  Minimum descend(Shifts from, Smoothing smoothing, int steps) const;
-  /// The variance of each shift, for a minimum at `shifts`.
-  std::vector<double> variances(Shifts shifts, Smoothing smoothing) const;
+  /// Goes downhill from `from`, for at most that many steps. Errors over the share `noise` count
+  /// for less and less, so a larger one makes fewer local minima.
+  Minimum descend(Shifts from, double noise, int steps) const;
+  /// Of the shifts, row by row, for a minimum at `shifts`.
+  std::vector<double> covariance(Shifts shifts, double noise) const;
+  /// For each observation, the slope of the logarithm of its time along each shift.
+  std::vector<std::vector<double>> slopes(const Shifts& shifts) const;
   /// The objective's second derivative along each shift, by Gauss and Newton's approximation.
-  std::vector<double> curvatures(Shifts shifts, Smoothing smoothing) const;
+  std::vector<double> curvatures(Shifts shifts, double noise) const;
 
  private:
   class Problem;
 
   double shifted(std::size_t i, double shift) const;
+  /// The figures at `shifts`, and then, if asked, with each shift nudged in turn.
+  std::vector<Performance> around(const Shifts& shifts, bool with_nudges) const;
 
   Performance start_;
   std::span<const Parameter* const> free_;

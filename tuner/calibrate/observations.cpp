@@ -6,81 +6,44 @@
 #include <set>
 
 #include "model/algorithms/planner.hpp"
+#include "tuner/select/job.hpp"
+#include "tuner/stock/library.hpp"
 
 namespace lockstep::tuner {
 namespace {
 
 /// A row that says how it ran is better evidence than one that leaves it to be guessed.
-constexpr double kGuessedWeight = 0.2;
+constexpr double kGuessedWeight = 0.5;
 /// The most that the rows of one job shape weigh together.
 constexpr double kWeightOfShape = 100;
 
 auto point_key(const Measurement& row) {
-  return std::tuple(row.nodes, row.ranks, row.collective, row.algorithm, row.variant, row.protocol,
-                    row.channels, row.bytes.count);
+  return std::tuple(row.nodes, row.ranks, row.collective, row.algorithm, row.foreign_algorithm,
+                    row.variant, row.protocol, row.channels, row.bytes.count);
 }
 
-Topology job_of(const Machine& machine, const Measurement& row) {
-  std::vector<int> layout(row.nodes, row.ranks / row.nodes);
-  for (int node = 0; node < row.ranks % row.nodes; ++node) ++layout[node];
-  return {machine, place_in_order(machine, layout)};
-}
-
-/// The choices that may have made this row. RCCL and NCCL use a ring or a tree if the collective
-/// has one, and direct sends otherwise.
-std::vector<Choice> choices_behind(const Measurement& row) {
-  std::vector<Choice> choices = choices_for(row.collective);
-  const auto is_stock = [](Choice choice) {
-    return choice.algorithm == Algorithm::ring || choice.algorithm == Algorithm::tree;
-  };
-  const bool has_stock = std::ranges::any_of(choices, is_stock);
-  std::erase_if(choices, [&](Choice choice) {
-    const bool algorithm_fits = row.algorithm ? choice.algorithm == *row.algorithm
-                                : has_stock   ? is_stock(choice)
-                                              : choice.algorithm == Algorithm::direct;
-    return !algorithm_fits || choice.protocol != row.protocol.value_or(choice.protocol) ||
-           (row.variant != Variant::none && choice.variant != row.variant);
-  });
-  for (Choice& choice : choices) choice.channels = row.channels;
-  return choices;
-}
-
-/// Throws BadInput if the row cannot have run on `job`.
-Observation observation_of(const Topology& job, const Measurement& row) {
-  const Call call =
-      benchmark_call(row.collective, row.bytes, DataType::uint8, job.ranks(), Rank{0});
-  Observation observation{row};
-  std::string why = fmt::format("there is no {} {}", choice_name(row), row.collective);
-  for (const Choice choice : choices_behind(row)) {
-    if (std::optional<std::string> found = obstacle(job, call, choice)) {
-      why = std::move(*found);
-    } else {
-      observation.choices.push_back({choice.protocol, Demand(job, call, choice)});
-    }
+/// What the library chooses when it is held to all that the row states.
+Choice choice_behind(const Topology& job, const Measurement& row, Call call, bool stock) {
+  if (!stock && row.choice()) return *row.choice();
+  JobOptions forced{.algorithms = row.foreign_algorithm, .stock = stock};
+  if (row.algorithm)
+    forced.algorithms =
+        row.variant != Variant::none ? name_of(row.variant) : name_of(*row.algorithm);
+  if (row.protocol) forced.protocols = name_of(*row.protocol);
+  if (row.channels > 0) forced.channels = row.channels;
+  try {
+    // Of a ring of sends, the slowest is the one that leaves the node.
+    const Rank last = job.members(0).back();
+    if (is_point_to_point(call.collective))
+      call = benchmark_call(row.collective, row.bytes, call.type, job.ranks(), last);
+    return Selector(job, forced.applied_to({})).select(call, last);
+  } catch (const BadInput&) {
+    if (!row.choice()) throw;
+    return *row.choice();  // one of Lockstep's rows, among the other library's
   }
-  if (observation.choices.empty()) throw BadInput("{}", why);
-  return observation;
-}
-
-/// A benchmark's root starts its next call while the last is still on its choice, so the log gives
-/// the rate of calls rather than the time of one. The two agree only where bandwidth decides both.
-bool hides_latency(const Topology& job, const Observation& observation) {
-  Measurement twice = observation.row;
-  if (!has_root(twice.collective) || twice.origin == Origin::simulated) return false;
-  twice.bytes = least(twice.bytes * 2, kMaxBytes);
-  const Performance& performance = job.machine().performance;
-  return observation_of(job, twice).predicted(performance) <
-         1.9 * observation.predicted(performance);
 }
 
 }  // namespace
-
-Time Observation::predicted(const Performance& performance) const {
-  Time fastest = Time::max();
-  for (const PossibleChoice& choice : choices)
-    fastest = std::min(fastest, choice.demand.time(performance));
-  return fastest;
-}
 
 std::vector<Measurement> merge_repeats(std::vector<Measurement> rows) {
   std::ranges::sort(rows, {}, [](const Measurement& row) {
@@ -98,16 +61,52 @@ std::vector<Measurement> merge_repeats(std::vector<Measurement> rows) {
   return points;
 }
 
-std::vector<Observation> observe(const Machine& machine, std::span<const Measurement> rows,
-                                 std::vector<std::string>& notes) {
+void Observer::place(const Machine& machine, const Measurement& row,
+                     std::optional<Topology>& job) const {
+  if (job && job->ranks() == row.ranks && job->nodes() == row.nodes) return;
+  std::vector<int> layout(row.nodes, row.ranks / row.nodes);
+  for (int node = 0; node < row.ranks % row.nodes; ++node) ++layout[node];
+  const Topology shape(machine, place_in_order(machine, layout));
+  job = stock_ ? as_stock(shape, {.stock = true}) : shape;
+}
+
+Observation Observer::observation_of(const Topology& job, const Measurement& row) {
+  const Call call =
+      benchmark_call(row.collective, row.bytes, DataType::uint8, job.ranks(), Rank{0});
+  const Choice choice = choice_behind(job, row, call, stock_);
+  const std::optional<StockSlicing>& slicing = job.capabilities().stock;
+  std::vector<Known>& known = known_[{row.nodes, row.ranks, row.collective, row.bytes}];
+  for (const Known& earlier : known) {
+    if (earlier.choice == choice && earlier.slicing == slicing)
+      return {row, choice, earlier.demand};
+  }
+  if (const std::optional<std::string> why = obstacle(job, call, choice))
+    throw BadInput("{}", *why);
+  known.push_back({choice, slicing, Demand(job, call, choice)});
+  return {row, choice, known.back().demand};
+}
+
+/// A benchmark's root starts its next call while the last is still on its way, so the log gives
+/// the rate of calls rather than the time of one. The two agree only where bandwidth decides both.
+bool Observer::hides_latency(const Topology& job, const Observation& observation) {
+  Measurement twice = observation.row;
+  if (!has_root(twice.collective) || twice.origin == Origin::simulated) return false;
+  twice.bytes = least(twice.bytes * 2, kMaxBytes);
+  const Performance& performance = job.machine().performance;
+  return observation_of(job, twice).demand.time(performance) <
+         1.9 * observation.demand.time(performance);
+}
+
+std::vector<Observation> Observer::observe(const Machine& machine,
+                                           std::span<const Measurement> rows,
+                                           std::vector<std::string>& notes) {
   std::vector<Observation> observations;
   std::map<std::string, std::vector<const Measurement*>> unused;
   std::optional<Topology> job;
   for (const Measurement& row : rows) {
     try {
       if (row.ranks == 1) throw BadInput("one rank sends nothing");
-      if (!job || job->ranks() != row.ranks || job->nodes() != row.nodes)
-        job = job_of(machine, row);
+      place(machine, row, job);
       Observation observation = observation_of(*job, row);
       if (hides_latency(*job, observation)) {
         throw BadInput("a benchmark overlaps its calls, which hides their latency");
@@ -124,11 +123,23 @@ std::vector<Observation> observe(const Machine& machine, std::span<const Measure
   return observations;
 }
 
+std::vector<Observation> Observer::observe_again(const Machine& machine,
+                                                 std::vector<Observation> observations) {
+  std::optional<Topology> job;
+  for (Observation& observation : observations) {
+    place(machine, observation.row, job);
+    const double weight = observation.weight;
+    observation = observation_of(*job, observation.row);
+    observation.weight = weight;
+  }
+  return observations;
+}
+
 void weigh(std::span<Observation> observations) {
   const auto shape = [](const Measurement& row) { return std::pair(row.nodes, row.ranks); };
   std::set<std::pair<int, int>> has_forced_rows;
   for (const Observation& observation : observations) {
-    if (observation.choices.size() == 1) has_forced_rows.insert(shape(observation.row));
+    if (observation.row.choice()) has_forced_rows.insert(shape(observation.row));
   }
   std::map<std::pair<int, int>, double> totals;
   for (Observation& observation : observations) {

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/plural.hpp"
+#include "tuner/tables/choice_set.hpp"
 
 namespace lockstep::tuner {
 
@@ -20,6 +21,10 @@ void Measurement::set_choice(Choice choice) {
   variant = choice.variant;
   protocol = choice.protocol;
   channels = choice.channels;
+  if (!choice.in_switch) return;
+  algorithm.reset();
+  variant = Variant::none;
+  foreign_algorithm = name_of(nvls_kind(choice));
 }
 
 std::string choice_name(const Measurement& row) {

@@ -43,6 +43,7 @@ struct Measurement {
   std::string gpu;
   Origin origin = Origin::measured;
   Source source;
+  std::optional<std::pair<Time, Time>> range;  ///< of a prediction: it should hold 80% of runs
 
   /// Empty unless both algorithm and protocol are known.
   std::optional<Choice> choice() const;

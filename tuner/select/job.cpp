@@ -1,6 +1,7 @@
 #include "tuner/select/job.hpp"
 
 #include "model/algorithms/planner.hpp"
+#include "tuner/stock/library.hpp"
 
 namespace lockstep::tuner {
 
@@ -46,6 +47,7 @@ Settings JobOptions::applied_to(Settings settings) const {
     settings.protocols = Forced::by_flag("--proto", protocols, parse_protocols);
   settings.channels = channels;
   settings.stock = stock;
+  settings.graph = graph;
   return settings;
 }
 
@@ -59,7 +61,7 @@ Call JobOptions::call(Collective collective, Bytes size, int ranks, Rank rank) c
 
 Job::Job(const Topology& shape, const Settings& settings, JobOptions options)
     : options_(std::move(options)),
-      topology_(settings.applied_to(shape)),
+      topology_(settings.stock ? as_stock(shape, settings) : settings.applied_to(shape)),
       selector_(topology_, settings) {}
 
 Call Job::call(Collective collective, Bytes size, Rank rank) const {
@@ -78,7 +80,20 @@ SelectedCall Job::select(Collective collective, Bytes size, Rank rank) const {
 
 Plan Job::plan(Collective collective, Bytes size, Rank rank) const {
   const SelectedCall selected = select(collective, size, rank);
-  return lockstep::plan(topology_, selected.call, selected.choice, rank);
+  Plan made = lockstep::plan(topology_, selected.call, selected.choice, rank);
+  if (rank == Rank{0} && topology_.machine().accuracy.residuals)
+    made.correction = outlook(collective, size).correction;
+  return made;
+}
+
+Outlook Job::outlook(Collective collective, Bytes size) const {
+  // putsignal is no call, and always runs on the copy engines.
+  const Choice made =
+      collective == Collective::putsignal ? Choice{Algorithm::ce} : select(collective, size).choice;
+  return outlook_for(
+      topology_.machine(),
+      {collective, made.algorithm, made.protocol, topology_.nodes(), topology_.ranks(), size},
+      selector_.settings().stock);
 }
 
 Choice Job::choice(Collective collective, Bytes size) const {
@@ -88,7 +103,9 @@ Choice Job::choice(Collective collective, Bytes size) const {
 }
 
 Explanation Job::explain(Collective collective, Bytes size) const {
-  return selector_.explain(call(collective, size), Rank{0});
+  Explanation told = selector_.explain(call(collective, size), Rank{0});
+  told.outlook = outlook(collective, size);
+  return told;
 }
 
 Proof Job::prove(Collective collective, Bytes size, Depth depth) const {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "model/cost/range.hpp"
 #include "model/verify/verifier.hpp"
 #include "tuner/select/select.hpp"
 
@@ -21,6 +22,7 @@ struct JobOptions {
   int root = 0;
   bool registered = false;  ///< the buffers lie in symmetric windows
   bool stock = false;       ///< predict RCCL or NCCL rather than Lockstep
+  bool graph = false;       ///< a graph replays the calls
 
   /// Sets `algorithms`. Copy engines need windows, so asking for `ce` alone also sets `registered`.
   void ask_for_algorithms(std::string list);
@@ -62,6 +64,8 @@ class Job {
 
   /// Rank 0's choice, with the channels that its plan has.
   Choice choice(Collective collective, Bytes size) const;
+  /// What the machine's calibration says of a prediction. Plans carry its correction.
+  Outlook outlook(Collective collective, Bytes size) const;
   Explanation explain(Collective collective, Bytes size) const;
   /// Verifies the plans of all ranks. Throws Failure if they are wrong.
   Proof prove(Collective collective, Bytes size, Depth depth = Depth::shapes) const;

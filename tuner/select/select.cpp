@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tuner/select/candidate_filter.hpp"
+#include "tuner/select/stock_explanation.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -132,6 +133,8 @@ Choice Selector::remembered(const Request& request) const {
   const std::scoped_lock lock(mutex_);
   if (const auto found = chosen_.find(key); found != chosen_.end()) return found->second;
   if (chosen_.size() == kMostRemembered) chosen_.clear();
+  if (settings_.stock)
+    return chosen_[key] = stock_choice(topology_, settings_, call, situation_of(request));
   return chosen_[key] = decide(topology_, settings_, call, situation_of(request));
 }
 
@@ -145,6 +148,8 @@ Choice Selector::select(Call& call, Rank rank) const {
 
 Explanation Selector::explain(const Call& call, Rank rank) const {
   const Request request = principal_request(call, rank);
+  if (settings_.stock)
+    return stock_explanation(topology_, settings_, request.call, situation_of(request));
   Explanation told = decide_with_reasons(topology_, settings_, request.call, situation_of(request));
   if (call.collective == Collective::alltoallv) {
     told.reasons.push_back(fmt::format(

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/cost/cost.hpp"
+#include "model/cost/range.hpp"
 #include "tuner/settings/settings.hpp"
 
 namespace lockstep::tuner {
@@ -31,6 +32,7 @@ struct Explanation {
   Decider channels_by = Decider::planner;
   std::vector<std::string> reasons;  ///< in the order in which they acted
   std::vector<Candidate> candidates;
+  Outlook outlook;  ///< for `cost`; only Job::explain() sets it
 };
 
 /// A warning, if NCCL_ALGO or NCCL_PROTO had to be passed over to arrive at `choice`.

@@ -1,6 +1,7 @@
 #include "tuner/settings/settings.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/tokens.hpp"
 #include "tuner/settings/variables.hpp"
@@ -103,6 +104,7 @@ Machine Settings::applied_to(Machine machine) const {
   if (cross_nic == 0) machine.fabric.kind = FabricKind::rail_only;
   machine.fabric.pxn = !pxn_disable;
   if (stock) machine.performance.metered.reset();
+  if (graph) machine.performance.launch *= std::exchange(machine.performance.graph_launch, 1);
   if (p2p_disable) {
     machine.interconnect = Interconnect::pcie;
     machine.links.clear();

@@ -60,6 +60,7 @@ struct Settings {
   Forced protocols;
   std::optional<int> channels;  ///< exactly this many; only a flag sets it
   bool stock = false;           ///< predict RCCL or NCCL rather than Lockstep; only a flag sets it
+  bool graph = false;           ///< predict calls that a graph replays; likewise
   std::optional<int> min_nchannels;
   std::optional<int> max_nchannels;
   std::optional<int> min_ctas;

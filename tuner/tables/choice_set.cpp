@@ -104,6 +104,7 @@ std::string protocol_list(Members protocols) {
 }
 
 ChoiceSet ChoiceSet::of(Choice choice) {
+  if (choice.in_switch) return {stock_bits(nvls_kind(choice)), member(choice.protocol)};
   return {choice.variant == Variant::none ? algorithm_bits(choice.algorithm)
                                           : variant_bit(choice.algorithm, choice.variant),
           member(choice.protocol)};
@@ -115,6 +116,7 @@ bool ChoiceSet::is_one_pair() const {
 }
 
 bool ChoiceSet::contains(Choice choice) const {
+  if (choice.in_switch) return contains(nvls_kind(choice), choice.protocol);
   return (algorithms & variant_bit(choice.algorithm, choice.variant)) != 0 &&
          (protocols & member(choice.protocol)) != 0;
 }

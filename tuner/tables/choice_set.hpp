@@ -28,6 +28,11 @@ constexpr bool is_stock(Collective c) {
   return reduces(c) || c == Collective::allgather || c == Collective::broadcast;
 }
 
+/// Which of the two kinds of NVLS a choice with `in_switch` stands for.
+constexpr StockAlgorithm nvls_kind(Choice choice) {
+  return choice.algorithm == Algorithm::tree ? StockAlgorithm::nvls_tree : StockAlgorithm::nvls;
+}
+
 /// One bit for each member.
 using Members = std::uint64_t;
 inline constexpr Members kEverything = ~Members{0};

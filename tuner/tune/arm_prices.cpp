@@ -12,6 +12,7 @@ namespace {
 constexpr int kMostExactNodes = 8;
 /// Larger jobs get a grid of every other power of two.
 constexpr int kMostFinelyPricedRanks = 256;
+constexpr Bytes kLeastSteppedBlock = 1_MiB;
 
 Time on_line(double x, double x0, Time y0, double x1, Time y1) {
   return y0 + ((y1 - y0) * ((x - x0) / (x1 - x0)));
@@ -53,7 +54,12 @@ Time ArmPrices::between_sizes(JobShape job, bool registered, const Arm& arm, Byt
   if (bytes <= below) return at(below);
   while (below * factor <= bytes) below = below * factor;
   if (below == bytes) return at(bytes);
-  const Bytes above = below * factor;
+  Bytes above = below * factor;
+  // Once a channel needs a second slice, the time climbs in steps, which take a finer grid.
+  if (factor == 2 && below >= kLeastSteppedBlock * job.ranks) {
+    const Bytes middle = below + below / 2;
+    (bytes < middle ? above : below) = middle;
+  }
   const auto real = [](Bytes size) { return static_cast<double>(size.count); };
   return on_line(real(bytes), real(below), at(below), real(above), at(above));
 }

@@ -5,7 +5,8 @@
 #include <set>
 
 #include "model/algorithms/planner.hpp"
-#include "model/cost/cost.hpp"
+#include "tuner/select/select.hpp"
+#include "tuner/stock/library.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -167,6 +168,17 @@ JobModel::JobModel(const Machine* machine, JobShape job) : job_(job) {
   Machine fitted = *machine;  // the model fills gaps between logs, so it takes the logs' step costs
   fitted.performance.metered.reset();
   topology_ = topology_for(fitted, job);
+  if (!stock_libraries_for(fitted.capabilities.arch).empty())
+    stock_topology_ = as_stock(*topology_, {.stock = true});
+}
+
+std::optional<std::pair<ChoiceSet, double>> JobModel::stock_default(Bytes bytes) const {
+  if (!stock_topology_) return std::nullopt;
+  Call call = benchmark_call(job_.collective, std::max(bytes, Bytes{1} * job_.ranks),
+                             DataType::uint8, job_.ranks, Rank{0});
+  const Choice choice = Selector(*stock_topology_, {.stock = true}).select(call, Rank{0});
+  return std::pair(ChoiceSet::of(choice),
+                   std::log(predict(*stock_topology_, call, choice).time.count()));
 }
 
 std::optional<double> JobModel::log_time(const Arm& arm, Bytes bytes) const {

@@ -21,12 +21,17 @@ class JobModel {
   /// Of the fastest choice that the arm allows. Empty for the default arm, or if none can run.
   std::optional<double> log_time(const Arm& arm, Bytes bytes) const;
 
+  /// The pair that RCCL or NCCL takes by default, and its time. Empty if neither runs on the
+  /// machine.
+  std::optional<std::pair<ChoiceSet, double>> stock_default(Bytes bytes) const;
+
   /// The measured log time less the model's: interpolated between sizes, and level beyond them.
   std::optional<double> residual(const Arm& arm, const ArmTimes& times, Bytes bytes) const;
 
  private:
   JobShape job_;
   std::optional<Topology> topology_;
+  std::optional<Topology> stock_topology_;
   mutable std::map<std::pair<Arm, Bytes>, std::optional<double>> remembered_;
 };
 

@@ -170,6 +170,27 @@ std::optional<RatioSummary> gain_over_default(const Rule& rule, const JobTimes& 
   return gains.summary();
 }
 
+/// The default takes the grid's time for its pair if there is one, since that has been measured or
+/// corrected as the rule's has. `measured` has the sizes to pass over.
+std::optional<RatioSummary> predicted_gain(const Rule& rule, const SizeGrid& grid,
+                                           const JobModel& model, const ArmTimes& measured = {}) {
+  LogRatios gains;
+  for (const GridPoint& point : grid.points) {
+    const std::optional<double> chosen = time_under(rule, grid, point);
+    if (!chosen || measured.contains(point.bytes)) continue;
+    const auto usual = model.stock_default(point.bytes);
+    if (!usual) break;
+    std::optional<double> on_grid;
+    for (std::size_t i = 0; i < grid.arms.size(); ++i) {
+      if (grid.arms[i].choices == usual->first && point.times[i])
+        on_grid = std::min(on_grid.value_or(point.times[i]->value), point.times[i]->value);
+    }
+    const bool changes = arm_for(rule, point.bytes) != Arm{};
+    gains.add(point.bytes, changes ? on_grid.value_or(usual->second) - *chosen : 0);
+  }
+  return gains.summary();
+}
+
 std::vector<ModelResidual> model_residuals(const MeasuredJob& measured) {
   std::map<ChoiceSet, LogRatios> ratios;
   for (const auto& [arm, times] : measured.times) {
@@ -223,12 +244,12 @@ std::set<Arm> arms_of(const std::vector<const MeasuredJob*>& jobs) {
   return arms;
 }
 
-Rule predicted_rule(const JobModel& model, const MeasuredJobs& jobs, bool stock_only) {
+SizeGrid grid_from_like_jobs(const JobModel& model, const MeasuredJobs& jobs, bool stock_only) {
   const std::vector<const MeasuredJob*> like = jobs_like(model.job(), jobs);
   const std::set<Arm> tried = arms_of(like);
   std::vector<Arm> arms = untried_arms(model.job(), tried, stock_only);
   arms.insert(arms.begin(), tried.begin(), tried.end());
-  return fit_rule(model.job(), predicted_grid(model, arms, like));
+  return predicted_grid(model, arms, like);
 }
 
 TunedJob tune_measured(const MeasuredJob& measured, const MeasuredJobs& jobs, bool stock_only) {
@@ -239,10 +260,13 @@ TunedJob tune_measured(const MeasuredJob& measured, const MeasuredJobs& jobs, bo
   tuned.loss = loss_of(tuned.rule, measured.times, grid);
   tuned.loss_at_unseen_sizes = cross_validated_loss(measured, grid);
   if (!jobs_like(job, jobs).empty()) {
-    const Rule unseen = predicted_rule(measured.model, jobs, stock_only);
+    const Rule unseen = fit_rule(job, grid_from_like_jobs(measured.model, jobs, stock_only));
     if (!unseen.bands.empty()) tuned.loss_at_unseen_nodes = loss_of(unseen, measured.times, grid);
   }
   tuned.gain = gain_over_default(tuned.rule, measured.times, grid);
+  const auto usual = measured.times.find(Arm{});
+  tuned.predicted_gain = predicted_gain(tuned.rule, grid, measured.model,
+                                        usual != measured.times.end() ? usual->second : ArmTimes{});
   tuned.residuals = model_residuals(measured);
   return tuned;
 }
@@ -291,9 +315,14 @@ Tuning tune(std::span<const Measurement> rows, const TuneOptions& options) {
   }
   for (const JobShape job : unmeasured) {
     count_job();
-    Rule rule = predicted_rule(JobModel(options.machine, job), jobs, options.stock_only);
+    const JobModel model(options.machine, job);
+    const SizeGrid grid = grid_from_like_jobs(model, jobs, options.stock_only);
+    const Rule rule = fit_rule(job, grid);
     if (!rule.bands.empty()) {
-      tuning.jobs.push_back({job, std::move(rule), false});
+      tuning.jobs.push_back({.job = job,
+                             .rule = rule,
+                             .measured = false,
+                             .predicted_gain = predicted_gain(rule, grid, model)});
     } else if (options.machine != nullptr) {
       tuning.notes.push_back(job_name(job) + ": no rule, as no measured choice can run there");
     } else {

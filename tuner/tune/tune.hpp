@@ -40,6 +40,8 @@ struct TunedJob {
   std::optional<RatioSummary> loss_at_unseen_sizes;  ///< likewise, each size left out of the fit
   std::optional<RatioSummary> loss_at_unseen_nodes;  ///< likewise, the whole job left out
   std::optional<RatioSummary> gain;                  ///< the default's time over the rule's
+  /// Likewise where the default was not measured, from the choice that RCCL or NCCL would make.
+  std::optional<RatioSummary> predicted_gain;
   std::vector<ModelResidual> residuals;
 };
 

@@ -48,8 +48,8 @@ void add_answer(report::Report& report, const Tuning& tuning) {
   if (jobs.empty()) {
     return report.answer(
         fmt::format("A table for {}; its gain is not known", counted(tuning.jobs.size(), "job")),
-        {"No row is of the library's default choice. Add a run that forces nothing to see the "
-         "gain."},
+        {"No row is of the library's default choice. Add a run that forces nothing to measure the "
+         "gain, or give --machine to predict it in the table below."},
         Tone::plain);
   }
   std::ranges::sort(jobs, std::greater(), [](const TunedJob* tuned) { return tuned->gain->mean; });
@@ -145,16 +145,16 @@ report::Report tune_report(const Tuning& tuning, const std::string& source,
   std::vector<std::vector<std::string>> summary;
   for (const TunedJob& tuned : tuning.jobs) {
     strips.push_back(strip_of(tuned.rule));
-    if (!tuned.measured) continue;
-    summary.push_back({job_name(tuned.job), ratio_text(tuned.gain), ratio_text(tuned.loss),
+    if (!tuned.measured && !tuned.predicted_gain) continue;
+    summary.push_back({job_name(tuned.job), ratio_text(tuned.gain),
+                       ratio_text(tuned.predicted_gain), ratio_text(tuned.loss),
                        ratio_text(tuned.loss_at_unseen_sizes),
                        ratio_text(tuned.loss_at_unseen_nodes)});
   }
   report.winners("The table's choice by size", strips);
-  report.paragraph(
-      "Each figure is a geometric mean over the measured sizes, then the largest at one size.");
-  report.table({"Job", "Gain over the default", "Loss to the best choice", "Loss at sizes left out",
-                "Loss with the job left out"},
+  report.paragraph("Each figure is a geometric mean over the sizes, then the largest at one size.");
+  report.table({"Job", "Gain over the default", "Predicted gain where the default was not measured",
+                "Loss to the best choice", "Loss at sizes left out", "Loss with the job left out"},
                summary);
   report.notes("The bands, with their exact bounds", band_lines(tuning));
   report.notes("Notes on the data", notes);

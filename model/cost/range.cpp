@@ -1,0 +1,170 @@
+#include "model/cost/range.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace lockstep {
+namespace {
+
+/// The normal distribution has 80% within this many standard deviations.
+constexpr double kRangeDeviations = 1.2816;
+constexpr std::size_t kNeighbours = 32;
+
+// A residual's variance, in shares: what a whole job has in common, what an algorithm has, what
+// nearby sizes have, and what belongs to one row alone.
+constexpr double kJobShare = 0.1;
+constexpr double kAlgorithmShare = 0.15;
+constexpr double kSizeShare = 0.75;
+constexpr double kRowShare = 0.1;
+constexpr double kOctavesAlike = 3;  ///< of size, over which a residual fades to 1 / e
+constexpr double kDepthsAlike = 8;   ///< likewise, doublings of the logarithm of the nodes
+constexpr double kOtherProtocol = 0.3;
+constexpr double kOtherCollective = 0.8;  ///< one algorithm takes much the same steps for each
+
+// Standard deviations that no residual can show.
+constexpr double kRunToRun = 0.04;
+/// At twice the most nodes measured. Most of what a fabric has in store shows in the first
+/// doublings, so the variance grows only as the square root of their number.
+constexpr double kAtTwiceTheNodes = 0.125;
+constexpr double kPerOctaveOfSize = 0.04;
+constexpr double kOtherLibrary = 0.2;
+/// What a larger job meets for the first time slows it more often than not. So its range lies
+/// higher, by this share of the deviation that its distance adds.
+constexpr double kUpwardShift = 0.3;
+
+double log2_of(std::uint64_t count) {
+  return std::log2(static_cast<double>(std::max<std::uint64_t>(count, 1)));
+}
+
+/// A call's coordinates.
+struct Position {
+  explicit Position(const CallPoint& point)
+      : call(point),
+        size(log2_of(point.bytes.count)),
+        depth(std::log2(std::max(log2_of(point.nodes), 1.0))),
+        width(log2_of(point.ranks) - log2_of(point.nodes)) {
+    // Jobs take like steps where each rank has a like block, unless a step moves the whole message.
+    const bool whole =
+        point.algorithm == Algorithm::tree || point.collective == Collective::broadcast ||
+        point.collective == Collective::reduce || point.collective == Collective::sendrecv;
+    if (!whole) size -= log2_of(point.ranks);
+  }
+
+  CallPoint call;
+  double size;
+  double depth;
+  double width;
+};
+
+double likeness(const Position& a, const Position& b) {
+  if ((a.call.nodes == 1) != (b.call.nodes == 1)) return 0;
+  double shared = 0;
+  if (a.call.algorithm == b.call.algorithm) {
+    shared = kAlgorithmShare + kSizeShare * std::exp(-std::abs(a.size - b.size) / kOctavesAlike);
+    if (a.call.protocol != b.call.protocol) shared *= kOtherProtocol;
+    if (a.call.collective != b.call.collective) shared *= kOtherCollective;
+  }
+  return (kJobShare + shared) *
+         std::exp(-std::abs(a.depth - b.depth) / kDepthsAlike - std::abs(a.width - b.width));
+}
+
+struct Neighbour {
+  Position position;
+  double likeness;
+  double residual;
+};
+
+std::vector<Neighbour> neighbours_of(const Position& target,
+                                     const std::vector<ResidualPoint>& residuals) {
+  std::vector<Neighbour> all;
+  for (const auto& [call, ratio] : residuals) {
+    const Position position(call);
+    if (const double alike = likeness(target, position); alike > 0)
+      all.push_back({position, alike, std::log(ratio)});
+  }
+  const auto last = all.begin() + static_cast<std::ptrdiff_t>(std::min(all.size(), kNeighbours));
+  std::ranges::partial_sort(all, last, std::greater(), &Neighbour::likeness);
+  all.erase(last, all.end());
+  return all;
+}
+
+struct Kriged {
+  double mean = 0;
+  double unexplained = 1;  ///< the share of the variance that the neighbours leave
+};
+
+/// Conditions on one neighbour after another, which builds the Cholesky factor of their covariance
+/// row by row. `to_target` and `surprises` are their covariances with the target and their
+/// residuals, each less what the earlier ones explain.
+Kriged krige(const std::vector<Neighbour>& neighbours) {
+  Kriged result;
+  std::vector<std::vector<double>> factor;
+  std::vector<double> to_target;
+  std::vector<double> surprises;
+  for (const Neighbour& neighbour : neighbours) {
+    std::vector<double> row;
+    const auto explained = [&](const std::vector<double>& other) {
+      return std::inner_product(row.begin(), row.end(), other.begin(), 0.0);
+    };
+    for (std::size_t j = 0; j < factor.size(); ++j) {
+      const double covariance = likeness(neighbour.position, neighbours[j].position);
+      row.push_back((covariance - explained(factor[j])) / factor[j].back());
+    }
+    const double pivot = std::sqrt(1 + kRowShare - explained(row));
+    to_target.push_back((neighbour.likeness - explained(to_target)) / pivot);
+    surprises.push_back((neighbour.residual - explained(surprises)) / pivot);
+    row.push_back(pivot);
+    factor.push_back(std::move(row));
+    result.mean += to_target.back() * surprises.back();
+    result.unexplained -= to_target.back() * to_target.back();
+  }
+  return result;
+}
+
+/// A model is further off at some sizes than at others, so the nearest residuals count most.
+double local_variance(const std::vector<Neighbour>& neighbours, double scatter) {
+  double weights = 1;
+  double sum = scatter * scatter;
+  for (const Neighbour& neighbour : neighbours) {
+    const double weight = std::pow(neighbour.likeness, 4);
+    weights += weight;
+    sum += weight * neighbour.residual * neighbour.residual;
+  }
+  return sum / weights;
+}
+
+double variance_of_distance(const std::optional<CalibratedRange>& range, const CallPoint& call) {
+  const auto beyond = [](std::uint64_t value, std::uint64_t least, std::uint64_t most) {
+    return std::max({log2_of(value) - log2_of(most), log2_of(least) - log2_of(value), 0.0});
+  };
+  const double doublings =
+      range ? beyond(call.nodes, range->min_nodes, range->max_nodes) : log2_of(call.nodes);
+  const double octaves =
+      range ? beyond(call.bytes.count, range->min_bytes.count, range->max_bytes.count) : 0;
+  return std::sqrt(doublings) * kAtTwiceTheNodes * kAtTwiceTheNodes +
+         octaves * kPerOctaveOfSize * kPerOctaveOfSize;
+}
+
+}  // namespace
+
+Outlook outlook_for(const Machine& machine, const CallPoint& call, bool stock) {
+  const Accuracy& accuracy = machine.accuracy;
+  const bool same_library = accuracy.stock == stock;
+  std::vector<Neighbour> neighbours;
+  if (same_library && accuracy.residuals)
+    neighbours = neighbours_of(Position(call), *accuracy.residuals);
+  const auto [mean, unexplained] = krige(neighbours);
+
+  const double fit =
+      (call.nodes == 1 ? accuracy.fit_on_one_node : accuracy.fit_on_network)[call.protocol];
+  const double distance = variance_of_distance(machine.calibrated, call);
+  const double variance = local_variance(neighbours, accuracy.scatter) * (unexplained + kRowShare) +
+                          fit * fit * unexplained + distance + kRunToRun * kRunToRun +
+                          (same_library ? 0 : kOtherLibrary * kOtherLibrary);
+  const double half = kRangeDeviations * std::sqrt(variance);
+  const double shift = kUpwardShift * std::sqrt(distance);
+  return {std::exp(mean), {std::exp(shift - half), std::exp(shift + half)}};
+}
+
+}  // namespace lockstep

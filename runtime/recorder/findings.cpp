@@ -169,7 +169,7 @@ class Examiner {
                     in_ms(longest->stalled) / 1e3, describe(*longest->current_call()));
     std::vector<Culprit> culprits;
     std::vector<Rank> ranks;
-    for (const auto [rank, charge] : charges) {
+    for (const auto& [rank, charge] : charges) {
       culprits.push_back({rank, charge});
       ranks.push_back(rank);
     }

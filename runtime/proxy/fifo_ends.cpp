@@ -81,8 +81,9 @@ bool Outflow::send(Step& step, net::Connection& connection) {
     if (invitation.step != sent_ || invitation.label.bytes != step.label.bytes) from.bytes = 0_B;
   }
   if (from.bytes > 0_B) connection.write(from, to);
-  // The kernel is waiting for a user's buffer, and an invited step brings no credit back.
-  const bool urgent = loan.region || !by_credit;
+  // A credit would bring the ack. But the kernel is waiting for a user's buffer, an invited step
+  // gets no credit, and two kernels that have run out of slots may be unable to consume anything.
+  const bool urgent = loan.region || !by_credit || sent_ - done_ >= kFifoSlots * 3 / 4;
   step.ticket =
       urgent ? connection.signal_urgently(note.signal()) : connection.signal(note.signal());
   return true;

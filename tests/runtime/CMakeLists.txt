@@ -9,7 +9,9 @@ target_link_options(runtime_test PRIVATE LINKER:--wrap=send)
 # The same tests on the HIP double, with as few hardware queues as AMD's training scripts leave.
 target_link_options(runtime_test PRIVATE LINKER:--wrap=_ZN8lockstep7backend8open_gpuEi)
 set(on_double "TEST_ON_HIP_DOUBLE=1;GPU_MAX_HW_QUEUES=2")
-add_test(NAME runtime_on_hip_double COMMAND runtime_test --gtest_brief=1)
+# Most tests of failover only wait for the network, which the device has no part in.
+add_test(NAME runtime_on_hip_double COMMAND runtime_test --gtest_brief=1
+  --gtest_filter=-Failover.A*:Failover.Interfaces*:Failover.Control*)
 set_tests_properties(runtime_on_hip_double PROPERTIES TIMEOUT 900 ENVIRONMENT "${on_double}")
 if(LOCKSTEP_VERBS)
   add_test(NAME runtime_on_hip_double_verbs COMMAND runtime_test --gtest_filter=*Verbs*)

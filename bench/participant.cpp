@@ -110,6 +110,8 @@ client::LibraryCall Participant::call_of(const check::Trial& trial) const {
 Choice Participant::choice_of(Call call) const {
   const auto communicator = runtime::communicator_of(comm_);
   call.registered = setup_.options.registered && runtime::can_use_windows(call.collective);
+  if (communicator->selector().has_schedule_for(call))
+    call.in_place = setup_.options.runs_in_place(setup_.settings) ? InPlace::yes : InPlace::no;
   Choice choice = communicator->selector().select(call, mesh_.rank());
   choice.channels = channels_used(communicator->topology(), call, choice);
   return choice;

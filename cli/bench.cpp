@@ -20,8 +20,9 @@ struct BenchOptions {
 
 bench::Sweep checked_sweep(const BenchOptions& options) {
   bench::Sweep sweep = options.sweep;
-  sweep.sizes = options.sizes.sizes();
   sweep.settings = settings_for(sweep.options);
+  sweep.sizes = sweep.options.sizes_that_apply(sweep.settings, options.sizes.sizes());
+  sweep.in_place = sweep.options.runs_in_place(sweep.settings);
   check_put_flags(sweep.collective, sweep.options, sweep.uneven);
   sweep.options.registered |= sweep.collective == Collective::putsignal;
   if (!reduces(sweep.collective)) sweep.options.op = Operator::sum;
@@ -79,6 +80,7 @@ Action declare_bench(CLI::App& app) {
   add_collective_argument(app, sweep.collective);
   add_rank_options(app, options->ranks);
   add_choice_options(app, sweep.options);
+  add_schedule_options(app, sweep.options);
   options->sizes.add_to(app);
   app.add_option("-n,--iters", sweep.iterations, "Timed calls at each size (default: by size)")
       ->check(CLI::Range(1, 1'000'000));
@@ -87,11 +89,12 @@ Action declare_bench(CLI::App& app) {
   app.add_flag("--graph", sweep.graph, "Capture the calls in a graph, and time its replay");
   app.add_flag("--host-time", sweep.host_time, "Time only the host's part: making the calls")
       ->excludes("--graph");
-  app.add_flag("--in-place", sweep.in_place, "Use one buffer for input and output");
   add_uneven_flag(app, sweep.uneven);
-  app.add_option("--library", sweep.library, "Measure this RCCL or NCCL build instead");
+  app.add_option("--library", sweep.library, "Measure this RCCL or NCCL build instead")
+      ->excludes("--schedule");
   app.add_flag("--all-choices", options->all_choices,
-               "Measure every algorithm, protocol and channel count that the flags allow");
+               "Measure every algorithm, protocol and channel count that the flags allow")
+      ->excludes("--schedule");
   add_format_option(app, options->format);
   return [options] { return run_bench(*options); };
 }

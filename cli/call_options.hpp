@@ -20,6 +20,7 @@ struct CallOptions {
     add_collective_argument(app, collective);
     shape.add_to(app);
     add_choice_options(app, choice);
+    add_schedule_options(app, choice);
     add_bytes_option(app, bytes);
     add_format_option(app, format);
   }

@@ -35,13 +35,21 @@ void add_choice_options(CLI::App& app, tuner::JobOptions& options) {
          "--channels", [&options](int count) { options.channels = count; },
          "Use this many channels")
       ->check(CLI::Range(1, kMaxChannels));
-  app.add_option("--table", options.table,
-                 "A threshold table: Lockstep's TOML or the RCCL/NCCL tuner CSV");
+  app.add_option(
+      "--table", options.table,
+      "A threshold table: Lockstep's TOML or the RCCL/NCCL tuner CSV; `rccl` for RCCL's rules");
   add_named_option(app, "--dtype", options.type, " (default float)");
   add_named_option(app, "--op", options.op, " (default sum)");
   app.add_option("--root", options.root, "The root of a collective that has one (default 0)");
   app.add_flag("--registered", options.registered,
                "The buffers lie in symmetric windows, as with --algo ce");
+}
+
+void add_schedule_options(CLI::App& app, tuner::JobOptions& options) {
+  app.add_option("--schedule", options.schedule, "An MSCCL XML schedule, in place of an algorithm")
+      ->type_name("FILE")
+      ->excludes("--algo", "--channels");
+  app.add_flag("--in-place", options.in_place, "Use one buffer for input and output");
 }
 
 void add_stock_flag(CLI::App& app, tuner::JobOptions& options) {

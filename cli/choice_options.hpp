@@ -15,6 +15,9 @@ void add_choice_lists(CLI::App& app, tuner::JobOptions& options);
 /// Adds those, and --channels, --table, --dtype, --op, --root and --registered.
 void add_choice_options(CLI::App& app, tuner::JobOptions& options);
 
+/// Adds --schedule and --in-place. It comes after add_choice_options.
+void add_schedule_options(CLI::App& app, tuner::JobOptions& options);
+
 void add_stock_flag(CLI::App& app, tuner::JobOptions& options);
 
 /// The environment's settings, under the flags. Prints their warnings. Throws BadInput.

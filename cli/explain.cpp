@@ -4,6 +4,7 @@
 #include "base/progress.hpp"
 #include "cli/call_options.hpp"
 #include "cli/command.hpp"
+#include "model/cost/bound.hpp"
 #include "model/cost/step_timing.hpp"
 
 namespace lockstep::cli {
@@ -31,11 +32,15 @@ nlohmann::ordered_json choice_json(Choice choice, const std::optional<Cost>& cos
           {"limit", cost ? Json(cost->limit) : Json()}};
 }
 
-void print_explanation_json(const tuner::Explanation& told) {
+void print_explanation_json(const tuner::Explanation& told, const BandwidthBound& bound) {
   using Json = nlohmann::ordered_json;
   Json json = choice_json(told.choice, told.cost);
   json["time_low_us"] = range_of(told).first;
   json["time_high_us"] = range_of(told).second;
+  const bool bounded = bound.time > Time{};
+  json["bound_us"] = bounded ? Json(bound.time.count()) : Json();
+  json["bound_by"] = bounded ? Json(bound.cut) : Json();
+  json["over_bound"] = bounded ? Json(told.cost.time / bound.time) : Json();
   json["reason"] = fmt::format("{}", fmt::join(told.reasons, "; "));
   json["sources"] = {{"algo", name_of(told.algorithm_by)},
                      {"proto", name_of(told.protocol_by)},
@@ -53,8 +58,10 @@ Exit explain(const CallOptions& options) {
   const tuner::Job job = job_for(options.shape, options.choice);
   tuner::Explanation told;
   with_stopwatch("pricing", [&] { told = job.explain(options.collective, options.bytes); });
+  const Call call = job.call(options.collective, options.bytes);
+  const BandwidthBound bound = bandwidth_bound(job.topology(), call);
   if (options.format == Format::json) {
-    print_explanation_json(told);
+    print_explanation_json(told, bound);
     return Exit::fine;
   }
 
@@ -65,7 +72,7 @@ Exit explain(const CallOptions& options) {
                                       {"predicted_us", "predicted_us", 12},
                                       {"limit", ""},
                                       {"verdict", "verdict", 1}});
-  printer.remark(call_title(job.topology(), job.call(options.collective, options.bytes)));
+  printer.remark(call_title(job.topology(), call));
   printer.remark(fmt::format("choice: {} ({}), {} ({}), channels {} ({})",
                              tuner::algorithm_list(tuner::ChoiceSet::of(told.choice).algorithms),
                              told.algorithm_by, told.choice.protocol, told.protocol_by,
@@ -75,6 +82,11 @@ Exit explain(const CallOptions& options) {
       fmt::format("predicted: {:.2f} us, limited by {}", told.cost.time.count(), told.cost.limit));
   printer.remark(
       fmt::format("80% range: {:.2f} to {:.2f} us", range_of(told).first, range_of(told).second));
+  if (bound.time > Time{}) {
+    printer.remark(
+        fmt::format("bandwidth bound: {:.2f} us, set by {}; the choice takes {:.2f} times that",
+                    bound.time.count(), bound.cut, told.cost.time / bound.time));
+  }
   printer.remark(step_cost_source(job.topology().machine()));
   for (const auto& [choice, cost, dropped] : told.candidates) {
     printer.print({algorithm_name(choice), std::string(name_of(choice.variant)),

@@ -43,7 +43,7 @@ DevicePlan::DevicePlan(const Plan& plan, std::span<Endpoint* const> endpoints,
       endpoint_table_(setting.endpoint_table) {
   if (endpoint_table_ != nullptr) lowered_ = lower(plan, setting.order_table, setting.ranks);
   if (lowered_ || thread_blocks_ == 0) return;
-  const PackedPlan packed = pack_plan(plan, setting.order_table, endpoints);
+  const PackedPlan packed = pack_plan(plan, setting.order_table, endpoints, setting.scratch);
   images_ = packed.layout;
   images_.first = store(packed.bytes);
   images_.order_table = setting.device_order_table;

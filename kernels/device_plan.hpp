@@ -15,6 +15,7 @@ struct PlanSetting {
   int ranks = 1;
   /// Where all Endpoints are, if short kernels may run. See place_in_table.
   Endpoint* endpoint_table = nullptr;
+  std::byte* scratch = nullptr;  ///< on the device, with room for scratch_end(plan)
 };
 
 class DevicePlan {

@@ -69,7 +69,12 @@ class Interpreter {
       const std::uint32_t index = done + block_.thread();
       const PortRecord record = records()[first + (index < count ? index : 0)];
       if (at_start) block_.template prefetch<kFetchedImageBytes>(own_image());
-      if (index < count) staged_[index] = stage(record);
+      if (index >= count) continue;
+      StagedPort port = stage(record);
+      // Or the compiler would copy the walk whole, through private memory.
+      Block::pin(port.record.walk.length);
+      Block::pin(port.record.walk.width);
+      staged_[index] = port;
     }
     block_.barrier(false);
   }
@@ -107,16 +112,18 @@ class Interpreter {
     if (fine && is_publisher(block_) && loop.protocol != Protocol::simple)
       fine = ports_.await_headers(false);
     // What earlier launches wrote is out already, so a signal that opens a call waits for nothing.
-    const bool orders_data = Block::pinned(moved_) != 0 && has_ordered(State::kSends);
+    const bool orders_data = Block::pinned(moved_) != 0 && has_ordered(0);
     if (orders_data) block_.drain();
     if (block_.barrier(!fine)) return false;
     if (is_publisher(block_)) close_ports(at, orders_data);
     return true;
   }
 
-  LOCKSTEP_INLINE bool has_ordered(std::uint32_t role) {
-    return ports_.any(
-        [&](const State& port) { return (~port.roles & (role | State::kOrdered)) == 0; });
+  /// `receives` is kReceives to ask about the sources, and 0 to ask about the sinks.
+  LOCKSTEP_INLINE bool has_ordered(std::uint32_t receives) {
+    return ports_.any([&](const State& port) {
+      return (port.roles & (State::kReceives | State::kOrdered)) == (receives | State::kOrdered);
+    });
   }
 
   /// Works out each port's step, and where its bytes are.
@@ -140,13 +147,30 @@ class Interpreter {
       const std::uint32_t on_wire = wire_bytes(loop.protocol, port.bytes);
       port.span_bytes = is_fifo ? on_wire : wide_bytes<Block>(port.data, port.bytes);
     });
-    if (__builtin_expect((call.nic_registered | static_cast<std::uint8_t>(loop.offloaded)) == 0,
-                         true))
-      return;
+    const int unusual = call.nic_registered | static_cast<std::uint8_t>(loop.offloaded) |
+                        static_cast<std::uint8_t>(loop.wide);
+    if (__builtin_expect(unusual == 0, true)) return;
+    if (loop.wide) return widen_ports(at, loop, instruction);
     bypassing_call_ = loop.call;
     Block::pin(bypassing_call_);  // the scalar registers are all taken
     ports_.for_each([&](State& port, int) {
       if (port.is(PortRecord::kProxied)) bypass_fifo(port, at, loop, instruction, call);
+    });
+  }
+
+  /// Mends what open_ports assumed: that a move takes one block, and that no port is in scratch.
+  LOCKSTEP_INLINE void widen_ports(const Cursor& at, const Loop& loop,
+                                   const Instruction& instruction) {
+    const auto pitch = static_cast<std::uint32_t>(loop.pitch().count);
+    ports_.for_each([&](State& port, int index) {
+      const PortRecord& record = staged(index < instruction.ports() ? index : 0).record;
+      const std::uint32_t run = index < instruction.ports() ? pitch * record.walk.width : 0;
+      port.bytes = run == 0 ? 0 : run - pitch + port.bytes;
+      if (port.is(PortRecord::kScratch))
+        port.data = reinterpret_cast<std::byte*>(record.first_step + run * at.repetition());
+      port.span_bytes = port.is(State::kReceives | State::kSends)
+                            ? wire_bytes(loop.protocol, port.bytes)
+                            : wide_bytes<Block>(port.data, port.bytes);
     });
   }
 
@@ -214,8 +238,11 @@ class Interpreter {
                                  const Instruction& instruction) {
     if (loop.protocol == Protocol::ll)
       stamp_old_slots(block_, ports_, instruction.ports(), block_.threads());
-    const auto longest =
-        static_cast<std::uint32_t>(least(loop.slice, loop.end - at.position()).count);
+    auto longest = static_cast<std::uint32_t>(least(loop.slice, loop.end - at.position()).count);
+    if (__builtin_expect(loop.wide, false)) {
+      const std::uint32_t widest = block_.uniform(staged(0).record.walk.width);
+      longest = static_cast<std::uint32_t>(loop.span_of(widest, Bytes{longest}).count);
+    }
     if (longest == 0) return true;
     moved_ = 1;
     const Binding call = read_whole(launch().bindings[loop.call]);

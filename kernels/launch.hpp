@@ -170,8 +170,8 @@ constexpr std::size_t argument_bytes(Kernel kernel) {
 
 constexpr bool may_bypass_fifo(const Loop& loop, Collective collective,
                                std::uint8_t nic_registered) {
-  return loop.offloaded ||
-         (nic_registered != 0 && loop.protocol == Protocol::simple && !reduces(collective));
+  return loop.offloaded || (nic_registered != 0 && loop.protocol == Protocol::simple &&
+                            !reduces(collective) && !loop.wide);
 }
 
 /// Where the payload of a proxied FIFO port lies in the cursor's step: in the slot, or, for a plain

@@ -11,21 +11,30 @@ constexpr Bytes kImageAlignment = 64_B;
 
 /// What does not depend on the steps before the port.
 PortRecord describe_port(const Plan& plan, const Loop& loop, const Instruction& instruction,
-                         int index, std::span<const Rank> order_table) {
+                         int index, std::span<const Rank> order_table, const std::byte* scratch) {
   const Port* ports = &plan.ports[instruction.first_port];
   const Port& port = ports[index];
   const int move = instruction.move_of(index);
-  const Walk& walk = plan.walks[instruction.first_walk + move];
+  Walk walk = plan.walks[instruction.first_walk + move];
+  if (port.kind != PortKind::scratch) walk.start += port.block;
   const std::uint32_t own_buffers = own_buffers_of(instruction, ports, move, plan.rank);
   PortRecord record{.roles = own_buffers << PortRecord::kOwnBuffersShift,
-                    .peer = port.peer,
-                    .call = loop.call,
                     .walk = walk,
-                    .first_block = block_of(walk, 0, order_table.data())};
+                    .peer = port.peer,
+                    .first_block = block_of(walk, 0, order_table.data()),
+                    .call = loop.call};
   if (port.kind == PortKind::input) record.roles |= PortState::kInput;
   if (port.kind == PortKind::output && port.peer == plan.rank)
     record.roles |= PortState::kOwnOutput;
-  if (port.kind != PortKind::fifo) return record;
+  if (port.kind == PortKind::scratch) {
+    record.roles |= PortRecord::kScratch;
+    record.first_step = reinterpret_cast<std::uintptr_t>(scratch) + loop.scratch +
+                        (loop.pitch() * port.block).count;
+  }
+  const bool is_fifo = port.kind == PortKind::fifo;
+  if (loop.wide && (is_fifo ? walk.width == 0 : !instruction.is_source(index)))
+    record.roles |= PortState::kOrdered;
+  if (!is_fifo) return record;
   record.roles |= instruction.is_source(index) ? PortState::kReceives : PortState::kSends;
   if (loop.protocol == Protocol::simple) record.roles |= PortState::kOrdered | PortRecord::kSimple;
   if (loop.offloaded) record.roles |= PortRecord::kOffloaded;
@@ -62,7 +71,8 @@ void put_records(std::byte* to, const std::vector<Record>& records) {
 
 std::vector<PortRecord> port_records(const Plan& plan, const ThreadBlock& thread_block,
                                      std::span<const Rank> order_table,
-                                     std::span<Endpoint* const> endpoints) {
+                                     std::span<Endpoint* const> endpoints,
+                                     const std::byte* scratch) {
   struct Use {
     std::uint64_t earlier_loops = 0;  ///< steps
     std::uint64_t repetitions = 0;    ///< in one pass of this loop, so far
@@ -77,8 +87,8 @@ std::vector<PortRecord> port_records(const Plan& plan, const ThreadBlock& thread
     const std::uint64_t before_last_pass = (loop.passes() - 1) * loop.slices;
     for (const Instruction& instruction : plan.instructions_of(loop)) {
       for (int index = 0; index < instruction.ports(); ++index) {
-        PortRecord& record =
-            records.emplace_back(describe_port(plan, loop, instruction, index, order_table));
+        PortRecord& record = records.emplace_back(
+            describe_port(plan, loop, instruction, index, order_table, scratch));
         record.home = endpoints[instruction.first_port + index];
         if (record.home == nullptr) continue;
         Use& use = uses[record.home];
@@ -105,14 +115,14 @@ std::vector<PortRecord> port_records(const Plan& plan, const ThreadBlock& thread
 }
 
 PackedPlan pack_plan(const Plan& plan, std::span<const Rank> order_table,
-                     std::span<Endpoint* const> endpoints) {
+                     std::span<Endpoint* const> endpoints, const std::byte* scratch) {
   std::vector<Image> images;
   std::size_t loops = 0;
   std::size_t instructions = 0;
   std::size_t ports = 0;
   for (const ThreadBlock& thread_block : plan.thread_blocks) {
-    const Image& image = images.emplace_back(
-        image_of(plan, thread_block, port_records(plan, thread_block, order_table, endpoints)));
+    const Image& image = images.emplace_back(image_of(
+        plan, thread_block, port_records(plan, thread_block, order_table, endpoints, scratch)));
     loops = std::max(loops, image.loops.size());
     instructions = std::max(instructions, image.instructions.size());
     ports = std::max(ports, image.ports.size());

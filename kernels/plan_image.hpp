@@ -18,9 +18,10 @@ struct PackedPlan {
 /// one for each of Plan::ports, and null for a buffer.
 std::vector<PortRecord> port_records(const Plan& plan, const ThreadBlock& thread_block,
                                      std::span<const Rank> order_table,
-                                     std::span<Endpoint* const> endpoints);
+                                     std::span<Endpoint* const> endpoints,
+                                     const std::byte* scratch = nullptr);
 
 PackedPlan pack_plan(const Plan& plan, std::span<const Rank> order_table,
-                     std::span<Endpoint* const> endpoints);
+                     std::span<Endpoint* const> endpoints, const std::byte* scratch = nullptr);
 
 }  // namespace lockstep::kernels

@@ -18,19 +18,21 @@ struct alignas(kPackBytes) PortRecord {
   static constexpr std::uint32_t kProxied = 64;  ///< only the Endpoint knows
   static constexpr std::uint32_t kOffloaded = 128;
   static constexpr std::uint32_t kSimple = 256;
-  static constexpr std::uint32_t kOwnBuffersShift = 9;  ///< own_buffers_of its move
+  static constexpr std::uint32_t kScratch = 512;
+  static constexpr std::uint32_t kOwnBuffersShift = 10;  ///< own_buffers_of its move
 
   Endpoint* home = nullptr;  ///< null for a buffer
   /// The launch's steps on this end before the instruction's first: in the first pass, and in the
-  /// last, which may have fewer slices. Each pass between adds `pass_steps`.
+  /// last, which may have fewer slices. Each pass between adds `pass_steps`. A port in scratch has
+  /// no steps, and keeps the address of its first block in `first_step`.
   std::uint64_t first_step = 0;
   std::uint64_t last_pass_step = 0;
   std::uint32_t pass_steps = 0;
   std::uint32_t roles = 0;
-  Rank peer{};
-  std::uint32_t call = 0;
   Walk walk{};
-  std::int32_t first_block = 0;  ///< of the walk
+  Rank peer{};
+  std::int32_t first_block = 0;
+  std::uint32_t call = 0;
 
   constexpr std::uint64_t step_at(const Cursor& at) const {
     return at.in_last_pass() ? last_pass_step : first_step + at.pass() * pass_steps;

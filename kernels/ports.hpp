@@ -16,7 +16,8 @@ struct PortState {
   /// Bits of `roles`.
   static constexpr std::uint32_t kReceives = 1;  ///< from a FIFO, in this step
   static constexpr std::uint32_t kSends = 2;
-  static constexpr std::uint32_t kOrdered = 4;  ///< the header, not flags, says that data has come
+  /// The header, not flags, says that data has come. On a sink in memory: a later step may read it.
+  static constexpr std::uint32_t kOrdered = 4;
   static constexpr std::uint32_t kInput = 8;
   static constexpr std::uint32_t kOwnOutput = 16;
 

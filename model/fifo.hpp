@@ -19,6 +19,10 @@ inline constexpr std::uint64_t kFifoSlots = 8;
 /// message waiting in a FIFO is never taken for part of a collective.
 inline constexpr int kMaxChannels = 128;
 
+/// FIFOs from this channel on have headers and no slots. A rank's thread blocks wait for each other
+/// through them.
+inline constexpr int kFirstWaitChannel = 2 * kMaxChannels;
+
 /// The unit of all schedule arithmetic: one wide access, and a multiple of every element size.
 inline constexpr Bytes kPack = 16_B;
 

@@ -21,7 +21,17 @@ enum class Collective : std::uint8_t {
   putsignal,  ///< only a pattern to time, and no Call: see model/algorithms/one_sided.hpp
 };
 
-enum class Algorithm : std::uint8_t { ring, tree, direct, hierarchical, ce };
+enum class Algorithm : std::uint8_t {
+  ring,
+  tree,
+  direct,
+  hierarchical,
+  ce,
+  doubling,
+  butterfly,
+  rail,
+  schedule,
+};
 
 /// Only direct all-reduce has variants.
 enum class Variant : std::uint8_t { none, oneshot, twoshot };

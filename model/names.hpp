@@ -19,7 +19,8 @@ struct Spelling<Collective> {
 template <>
 struct Spelling<Algorithm> {
   static constexpr std::string_view what = "algorithm";
-  static constexpr std::array names{"ring", "tree", "direct", "hierarchical", "ce"};
+  static constexpr std::array names{"ring",     "tree",      "direct", "hierarchical", "ce",
+                                    "doubling", "butterfly", "rail",   "schedule"};
 };
 
 template <>

@@ -9,8 +9,8 @@
 namespace lockstep::sweep {
 
 std::string SimulatedCall::packed() const {
-  std::string packet =
-      runtime::pack(bytes, choice, time, method, settled, without_waves, range, links.size());
+  std::string packet = runtime::pack(bytes, choice, time, method, settled, in_place, without_waves,
+                                     range, links.size());
   for (const auto& [kind, traffic, count, mean, peak, busiest] : links) {
     packet += runtime::pack(kind, traffic, count, mean, peak, busiest);
   }
@@ -21,6 +21,7 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
   runtime::Unpacker in(packet);
   SimulatedCall call{in.take<Bytes>(), in.take<Choice>(), in.take<Time>(), in.take<sim::Method>()};
   call.settled = in.take<bool>();
+  call.in_place = in.take<bool>();
   call.without_waves = in.take<Time>();
   call.range = in.take<Range>();
   for (auto left = in.take<std::size_t>(); left > 0; --left) {
@@ -32,6 +33,7 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
 
 SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
                             const sim::RunOptions& options) {
+  sim::require_simulable(job.topology(), collective);
   const Choice choice = job.choice(collective, size);
   const auto plan_of = [&](Rank rank) { return job.plan(collective, size, rank); };
   const sim::RunResult result = sim::simulate(job.topology(), plan_of, options);
@@ -40,6 +42,7 @@ SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes 
                             : nominal_bytes(job.call(collective, size), job.topology().ranks());
   SimulatedCall call{nominal, choice, result.time, result.method, result.links, result.settled};
   call.range = job.outlook(collective, size).range;
+  call.in_place = job.options().runs_in_place(job.selector().settings());
   return call;
 }
 

@@ -13,7 +13,8 @@ struct SimulatedCall {
   Time time;
   sim::Method method;
   std::vector<sim::LinkUse> links;
-  bool settled = true;   ///< see sim::RunResult
+  bool settled = true;  ///< see sim::RunResult
+  bool in_place = false;
   Time without_waves{};  ///< for putsignal: the time if large puts were not cut into waves
   Range range;
 

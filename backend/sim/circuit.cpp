@@ -135,6 +135,8 @@ class CircuitBuilder {
           proxied |= !instruction.is_source(i) && !job_.topology.same_node(plan.rank, port.peer);
         }
         hash = hash_of(hash + instruction.repeat, instruction.sources, instruction.sinks, proxied);
+        for (int move = 0; loop.wide && move < instruction.moves; ++move)
+          hash = scramble(hash + plan.walks[instruction.first_walk + move].width);
       }
     }
     scratch_.sockets = static_cast<int>(sockets_.size());

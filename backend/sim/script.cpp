@@ -29,10 +29,11 @@ void for_each_touch(const Machine& machine, const Shape& shape, const Cursor& at
 bool same_moves(const Plan& plan, const Instruction& a, const Instruction& b) {
   if (a.moves != b.moves || a.sources != b.sources || a.sinks != b.sinks) return false;
   const auto ports = std::span(plan.ports);
+  const auto walks = std::span(plan.walks);
   return std::ranges::equal(ports.subspan(a.first_port, a.ports()),
-                            ports.subspan(b.first_port, b.ports()), [](Port x, Port y) {
-                              return x.peer == y.peer && x.channel == y.channel && x.kind == y.kind;
-                            });
+                            ports.subspan(b.first_port, b.ports())) &&
+         std::ranges::equal(walks.subspan(a.first_walk, a.moves),
+                            walks.subspan(b.first_walk, b.moves), {}, &Walk::width, &Walk::width);
 }
 
 /// An instruction may not repeat more often than an order that it walks is long.

@@ -151,6 +151,13 @@ RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
   return result;
 }
 
+void require_simulable(const Topology& topology, Collective collective) {
+  if (collective != Collective::alltoall && collective != Collective::alltoallv) return;
+  // Every algorithm has a FIFO from each rank to each other node.
+  refuse_past_limits({static_cast<double>(topology.ranks()) * (topology.nodes() - 1), {}},
+                     Method::folded);
+}
+
 RunResult simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
                    const RunOptions& options) {
   const auto [cluster, remaining] = after_failover(topology, options);

@@ -76,6 +76,10 @@ struct CallOnCluster {
   std::vector<int> nodes;
 };
 
+/// Throws BadInput if no plan for the collective could be within the limits. It takes no time, so
+/// call it before selecting.
+void require_simulable(const Topology& topology, Collective collective);
+
 /// Throws Failure with the diagnosis if the job stalls, and BadInput for a fault that names
 /// something absent or a job past the limits.
 RunResult simulate(const CallOnCluster& job, const RunOptions& options = {});

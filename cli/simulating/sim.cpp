@@ -69,10 +69,11 @@ std::optional<tuner::Dataset> measured_rows(const SimFlags& flags,
 void run_sim(const SimFlags& flags) {
   std::vector<std::string> inputs = flags.machines;
   inputs.push_back(flags.choice.table);
+  inputs.push_back(flags.choice.schedule);
   check_outputs({flags.report, flags.trace}, inputs);
   check_put_flags(flags.collective, flags.choice, flags.uneven);
   const tuner::Settings settings = settings_for(flags.choice);
-  const std::vector<Bytes> sizes = flags.sweep.sizes();
+  const std::vector<Bytes> sizes = flags.choice.sizes_that_apply(settings, flags.sweep.sizes());
   const std::deque<tuner::Job> jobs = jobs_of(flags, settings);
   const sim::RunOptions common = flags.simulation();
   const std::size_t rows = jobs.size() * sizes.size();
@@ -135,6 +136,7 @@ Action declare_sim(CLI::App& app) {
   const auto flags = std::make_shared<SimFlags>();
   add_collective_argument(app, flags->collective);
   flags->add_to(app);
+  add_schedule_options(app, flags->choice);
   flags->sweep.add_to(app);
   add_uneven_flag(app, flags->uneven);
   app.add_option_function<double>(

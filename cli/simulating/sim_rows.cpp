@@ -103,7 +103,7 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
                                .ranks = topology.ranks(),
                                .nodes = topology.nodes(),
                                .type = options_.choice.type,
-                               .in_place = false,
+                               .in_place = row.in_place,
                                .gpu = machine.name,
                                .origin = tuner::Origin::simulated};
   if (reduces(collective_)) predicted.op = options_.choice.op;

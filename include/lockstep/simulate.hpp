@@ -12,10 +12,15 @@ struct SimulationOptions {
   bool exact = false;               ///< every step is simulated, which is slow
 };
 
+/// Programs built against 0.1.0 have a Simulation without `settled`, and call another symbol.
+inline namespace v2 {
+
 struct Simulation {
   Choice choice;
   std::chrono::duration<double, std::micro> time{};
   double bus_gb_per_s = 0;
+  /// False if the time is extrapolated from shorter jobs that were too few to confirm the trend.
+  bool settled = true;
 };
 
 /// A process may call it any number of times, from any thread. If a fault stalls the job, it throws
@@ -23,4 +28,5 @@ struct Simulation {
 [[gnu::visibility("default")]] Simulation simulate(const Job& job,
                                                    const SimulationOptions& options = {});
 
+}  // namespace v2
 }  // namespace lockstep::api

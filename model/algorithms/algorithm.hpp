@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "model/algorithms/traits.hpp"
 #include "model/plan/builder.hpp"
 #include "model/plan/call.hpp"
 #include "model/plan/slicing.hpp"
@@ -19,8 +20,8 @@ struct Task {
 
 /// How an algorithm divides a task.
 struct Division {
-  /// An all-reduce is cut into a block for each rank, rather than treated as one block.
-  bool block_per_rank = true;
+  /// The blocks into which an all-reduce is cut; 0 for one for each rank.
+  int blocks = 0;
   int thread_blocks_per_channel = 1;
   /// Channels load the links evenly when their number is a multiple of this.
   int channel_multiple = 1;
@@ -34,17 +35,27 @@ struct Division {
   bool offloaded = false;
   /// If not, the plan counts as one channel, whatever the choice asks for.
   bool has_channels = true;
+  /// The blocks that a channel keeps in scratch, and the most that one of its moves takes. With any
+  /// in scratch, its loop is wide.
+  int scratch_blocks = 0;
+  int widest_move = 1;
 };
 
 /// One rank's part in one channel.
 struct Channel : Task {
   Rank rank;
   int number;
-  Loop loop;  ///< layouts, window and slicing, ready for PlanBuilder::begin_loop
+  Loop loop;         ///< layouts, window and slicing, ready for PlanBuilder::begin_loop
+  int channels = 1;  ///< in the whole plan
 
   Port input() const { return {rank, 0, PortKind::input}; }
   Port output() const { return {rank, 0, PortKind::output}; }
-  Port fifo(Rank peer) const { return {peer, static_cast<std::uint16_t>(number), PortKind::fifo}; }
+  Port scratch(int block) const { return {rank, 0, PortKind::scratch, block}; }
+  /// Each end of a FIFO belongs to one thread block. So if several of a channel's thread blocks
+  /// talk to one peer, each takes a different `copy` of the FIFO.
+  Port fifo(Rank peer, int copy = 0) const {
+    return {peer, static_cast<std::uint16_t>(number + copy * channels), PortKind::fifo};
+  }
 
   /// Starts a thread block that runs `loop`.
   void begin_thread_block(PlanBuilder& builder) const {
@@ -60,6 +71,7 @@ struct AlgorithmDefinition {
   Division (*divide)(const Task&);
   /// Called only for two ranks or more, and a window with some bytes.
   void (*emit)(const Channel&, PlanBuilder&);
+  Traits traits{};
 };
 
 extern const AlgorithmDefinition kRing;
@@ -67,5 +79,9 @@ extern const AlgorithmDefinition kTree;
 extern const AlgorithmDefinition kDirect;
 extern const AlgorithmDefinition kHierarchical;
 extern const AlgorithmDefinition kCopyEngines;
+extern const AlgorithmDefinition kDoubling;
+extern const AlgorithmDefinition kButterfly;
+extern const AlgorithmDefinition kRail;
+extern const AlgorithmDefinition kFromSchedule;
 
 }  // namespace lockstep

@@ -45,8 +45,10 @@ void emit_engine_copies(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kCopyEngines{engines_support, engines_obstacle,
+const AlgorithmDefinition kCopyEngines{engines_support,
+                                       engines_obstacle,
                                        [](const Task&) { return Division{.has_channels = false}; },
-                                       emit_engine_copies};
+                                       emit_engine_copies,
+                                       {.on_engines = true}};
 
 }  // namespace lockstep

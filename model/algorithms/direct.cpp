@@ -147,7 +147,7 @@ Division divide_for_direct(const Task& task) {
   // Every channel has a FIFO for each peer, so a job with more peers takes fewer channels.
   const int shares = distance_shares(task);
   const bool by_distance = !reduces(task.call.collective) && !is_zero_copy(task);
-  return {.block_per_rank = task.choice.variant != Variant::oneshot,
+  return {.blocks = task.choice.variant == Variant::oneshot ? 1 : 0,
           .thread_blocks_per_channel =
               by_distance ? shares * (topology.capabilities().stock ? 2 : 1) : 1,
           .useful_channels = saturating / shares,
@@ -164,7 +164,11 @@ void emit_direct(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kDirect{[](Collective) { return true; }, nullptr, divide_for_direct,
-                                  emit_direct};
+const AlgorithmDefinition kDirect{
+    [](Collective) { return true; },
+    nullptr,
+    divide_for_direct,
+    emit_direct,
+    {.reduces_in_rank_order = true, .has_variants = true, .reaches_all_ranks = true}};
 
 }  // namespace lockstep

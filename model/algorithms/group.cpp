@@ -20,10 +20,12 @@ class FusedLaunch {
 
   bool empty() const { return parts_.empty(); }
 
-  /// Thread blocks do not wait for each other between calls, so no end of a FIFO may change hands.
+  /// Thread blocks do not wait for each other between calls, so no end of a FIFO may change hands,
+  /// and only one call can have the scratch memory.
   bool accepts(const Plan& part) const {
     if (empty()) return true;
     if (one_sided::uses_engines(part) || one_sided::uses_engines(parts_.back())) return false;
+    if (has_scratch_ && scratch_end(part) > 0_B) return false;
     return std::ssize(parts_) < kMaxCallsPerPlan &&
            std::ranges::all_of(
                fifo_uses(part),
@@ -35,6 +37,7 @@ class FusedLaunch {
 
   void add(Plan part, int call) {
     for (const FifoUse& use : fifo_uses(part)) owners_[{use.fifo, use.sends}] = use.thread_block;
+    has_scratch_ |= scratch_end(part) > 0_B;
     parts_.push_back(std::move(part));
     calls_.push_back(call);
   }
@@ -60,6 +63,7 @@ class FusedLaunch {
   std::vector<Plan> parts_;
   std::vector<int> calls_;
   std::map<std::pair<FifoId, bool>, int> owners_;
+  bool has_scratch_ = false;
 };
 
 }  // namespace

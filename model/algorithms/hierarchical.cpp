@@ -9,13 +9,11 @@
 
 #include <algorithm>
 
+#include "model/algorithms/rails.hpp"
 #include "model/algorithms/ring.hpp"
 
 namespace lockstep {
 namespace {
-
-/// The step that finishes a block has a port to and from each of them, and two more for the ring.
-constexpr int kMaxRanksPerNode = (kMaxPorts - 2) / 2;
 
 /// Two thread blocks send to each mate, so finished blocks use FIFOs from the upper half of the
 /// channels.
@@ -26,12 +24,7 @@ bool hierarchical_supports(Collective c) {
 }
 
 std::optional<std::string> hierarchical_obstacle(const Task& task) {
-  const Topology& topology = task.topology;
-  if (topology.nodes() < 2) return "needs at least two nodes";
-  if (!topology.even()) return "needs the same number of ranks on every node";
-  if (topology.ranks() / topology.nodes() > kMaxRanksPerNode) {
-    return fmt::format("takes at most {} ranks on a node", kMaxRanksPerNode);
-  }
+  if (auto why = rails_obstacle(task.topology)) return why;
   if (task.choice.channels > kCollectingChannels) {
     return fmt::format("takes at most {} channels", kCollectingChannels);
   }
@@ -82,7 +75,10 @@ void emit_hierarchical(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kHierarchical{hierarchical_supports, hierarchical_obstacle,
-                                        divide_for_hierarchical, emit_hierarchical};
+const AlgorithmDefinition kHierarchical{hierarchical_supports,
+                                        hierarchical_obstacle,
+                                        divide_for_hierarchical,
+                                        emit_hierarchical,
+                                        {.is_circulant = true}};
 
 }  // namespace lockstep

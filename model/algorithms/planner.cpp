@@ -12,13 +12,15 @@ namespace lockstep {
 namespace {
 
 const AlgorithmDefinition& definition_of(Algorithm algorithm) {
-  static constexpr std::array kDefinitions{&kRing, &kTree, &kDirect, &kHierarchical, &kCopyEngines};
+  static constexpr std::array kDefinitions{&kRing,         &kTree,        &kDirect,
+                                           &kHierarchical, &kCopyEngines, &kDoubling,
+                                           &kButterfly,    &kRail,        &kFromSchedule};
   static_assert(kDefinitions.size() == every<Algorithm>().size());
   return *kDefinitions[static_cast<std::size_t>(algorithm)];
 }
 
 bool has_variants(Collective collective, Algorithm algorithm) {
-  return collective == Collective::allreduce && algorithm == Algorithm::direct;
+  return collective == Collective::allreduce && traits_of(algorithm).has_variants;
 }
 
 /// How the buffers divide into blocks.
@@ -39,8 +41,9 @@ Blocks blocks_of(const Task& task, const Division& division) {
     case Collective::scatter: return {.size = counted, .input = blocked};
     case Collective::alltoall: return {counted, blocked, blocked};
     case Collective::allreduce: {
-      if (!division.block_per_rank) return {counted};
-      const Bytes share = kPack * pieces_in(counted, kPack * task.topology.ranks());
+      if (division.blocks == 1) return {counted};
+      const int blocks = division.blocks > 0 ? division.blocks : task.topology.ranks();
+      const Bytes share = kPack * pieces_in(counted, kPack * blocks);
       return {share, {.stride = share}, {.stride = share}, counted};
     }
     default: return {counted};
@@ -50,8 +53,10 @@ Blocks blocks_of(const Task& task, const Division& division) {
 int channels_of(const Task& task, const Division& division, Bytes block) {
   if (!division.has_channels) return 1;
   const Capabilities& capabilities = task.topology.capabilities();
+  const auto in_scratch =
+      static_cast<int>(kMaxScratch / kPack / std::max(division.scratch_blocks, 1));
   const int most =
-      std::min({capabilities.channels, division.useful_channels, kMaxChannels,
+      std::min({capabilities.channels, division.useful_channels, kMaxChannels, in_scratch,
                 task.topology.thread_block_budget() / division.thread_blocks_per_channel});
   const Protocol protocol = task.choice.protocol;
   const Bytes spread{
@@ -75,8 +80,19 @@ Slicing slicing_of(const Task& task, const Division& division, Bytes window) {
              : slice_to_overlap(capabilities, protocol, window);
 }
 
-Loop loop_over(const Task& task, const Division& division, const Blocks& blocks, Window window) {
-  const auto [slice, slices] = slicing_of(task, division, window.bytes());
+Bytes widest_slice_of(const Task& task, const Division& division, int channels) {
+  return widest_slice(task.topology.capabilities(), task.choice.protocol, division.widest_move,
+                      std::uint64_t{1} * division.scratch_blocks * channels);
+}
+
+Loop loop_of(const Task& task, const Division& division, const Blocks& blocks, int channel,
+             int channels) {
+  const Window window = window_of(blocks.size, channel, channels);
+  const bool wide = division.scratch_blocks > 0;
+  // Wide loops all take the slice of the first and largest window, and so equal shares of scratch.
+  const auto [slice, slices] = wide ? slice_evenly(window_of(blocks.size, 0, channels).bytes(),
+                                                   widest_slice_of(task, division, channels))
+                                    : slicing_of(task, division, window.bytes());
   return {.input = blocks.input,
           .output = blocks.output,
           .extent = blocks.extent,
@@ -85,7 +101,9 @@ Loop loop_over(const Task& task, const Division& division, const Blocks& blocks,
           .slice = slice,
           .slices = slices,
           .protocol = task.choice.protocol,
-          .offloaded = division.offloaded};
+          .offloaded = division.offloaded,
+          .wide = wide,
+          .scratch = static_cast<std::uint32_t>(slice.count * division.scratch_blocks * channel)};
 }
 
 std::optional<std::string> choice_obstacle(const Topology& topology, Collective collective,
@@ -130,7 +148,7 @@ std::vector<Choice> choices_for(Collective collective) {
   std::vector<Choice> choices;
   if (collective == Collective::putsignal) return {{Algorithm::ce}};
   for (const Algorithm algorithm : every<Algorithm>()) {
-    if (!definition_of(algorithm).supports(collective)) continue;
+    if (!definition_of(algorithm).supports(collective) || traits_of(algorithm).from_file) continue;
     for (const Variant variant : every<Variant>()) {
       if ((variant != Variant::none) != has_variants(collective, algorithm)) continue;
       for (const Protocol protocol : every<Protocol>()) {
@@ -156,7 +174,14 @@ std::optional<std::string> obstacle(const Topology& topology, const Call& call, 
     if (auto why = algorithm.obstacle(task)) return fmt::format("{} {}", choice.algorithm, *why);
   }
   const int channels = std::max(choice.channels, 1);
-  const int thread_blocks = channels * algorithm.divide(task).thread_blocks_per_channel;
+  const Division division = algorithm.divide(task);
+  if (division.scratch_blocks > 0 && widest_slice_of(task, division, channels) == 0_B) {
+    return fmt::format(
+        "{} moves {} blocks at once and keeps {}: too many for {} slots or for scratch",
+        choice.algorithm, division.widest_move, division.scratch_blocks * channels,
+        choice.protocol);
+  }
+  const int thread_blocks = channels * division.thread_blocks_per_channel;
   if (thread_blocks > topology.thread_block_budget()) {
     return fmt::format("{} {} channels need {} thread blocks, and a rank can keep {} resident",
                        channels, choice.algorithm, thread_blocks, topology.thread_block_budget());
@@ -179,7 +204,7 @@ int channels_used(const Topology& topology, const Call& call, Choice choice) {
   return channels_of(task, division, blocks_of(task, division).size);
 }
 
-bool reduces_in_rank_order(Algorithm algorithm) { return algorithm == Algorithm::direct; }
+const Traits& traits_of(Algorithm algorithm) { return definition_of(algorithm).traits; }
 
 void require_runnable(const Topology& topology, const Call& call, Choice choice) {
   if (const auto why = obstacle(topology, call, choice)) {
@@ -191,6 +216,10 @@ int channel_period(const Topology& topology, const Call& call, Choice choice) {
   return definition_of(choice.algorithm).divide({topology, call, choice}).channel_multiple;
 }
 
+int pipeline_depth(const Topology& topology, const Call& call, Choice choice) {
+  return definition_of(choice.algorithm).divide({topology, call, choice}).pipeline_depth;
+}
+
 Plan plan_channels(const Topology& topology, const Call& call, Choice choice, Rank rank, int first,
                    int last) {
   const AlgorithmDefinition& algorithm = definition_of(choice.algorithm);
@@ -200,8 +229,8 @@ Plan plan_channels(const Topology& topology, const Call& call, Choice choice, Ra
   const int channels = channels_of(task, division, blocks.size);
   PlanBuilder builder(rank);
   for (int number = first; number < std::min(last, channels); ++number) {
-    const Window window = window_of(blocks.size, number, channels);
-    const Channel channel{task, rank, number, loop_over(task, division, blocks, window)};
+    const Channel channel{task, rank, number, loop_of(task, division, blocks, number, channels),
+                          channels};
     if (topology.ranks() > 1) {
       algorithm.emit(channel, builder);
     } else {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "model/algorithms/traits.hpp"
 #include "model/machine/topology.hpp"
 #include "model/plan/call.hpp"
 #include "model/plan/plan.hpp"
@@ -16,6 +17,7 @@ namespace lockstep {
 inline constexpr int kMaxCallsPerPlan = 48;
 
 /// Every algorithm, variant and protocol that exists for the collective, with channels left open.
+/// Schedules from files are not among them.
 std::vector<Choice> choices_for(Collective collective);
 
 /// Why `choice` cannot run `call`, or nothing if it can. The same on every rank.
@@ -28,14 +30,16 @@ void require_runnable(const Topology& topology, const Call& call, Choice choice)
 /// otherwise the chosen number, or fewer if the message has too few packs to give each one some.
 int channels_used(const Topology& topology, const Call& call, Choice choice);
 
-/// Whether every element is reduced in the order rank 0, 1, 2..., whatever the size and channels.
-bool reduces_in_rank_order(Algorithm algorithm);
+const Traits& traits_of(Algorithm algorithm);
 
 /// Throws BadInput if there is an obstacle. A call with no bytes has no thread blocks.
 Plan plan(const Topology& topology, const Call& call, Choice choice, Rank rank);
 
 /// The channels after which a collective's channels repeat the same steps between the same ranks.
 int channel_period(const Topology& topology, const Call& call, Choice choice);
+
+/// The ranks that a slice passes through in a pipeline; 0 if every rank works from the start.
+int pipeline_depth(const Topology& topology, const Call& call, Choice choice);
 
 /// The thread blocks that channels `first` to `last` - 1 have in a collective's plan. It checks
 /// nothing.

@@ -111,6 +111,7 @@ void circulate(const Channel& channel, const RingSeat& seat, PlanBuilder& builde
   }
 }
 
-const AlgorithmDefinition kRing{ring_supports, nullptr, divide_for_ring, emit_ring};
+const AlgorithmDefinition kRing{
+    ring_supports, nullptr, divide_for_ring, emit_ring, {.follows_rings = true}};
 
 }  // namespace lockstep

@@ -4,10 +4,15 @@
 // There are two such trees, in which a node that forwards in one is a leaf of the other, and they
 // take alternate channels. Slices are reduced on their way *up* to the root, in one thread block,
 // and copied on their way *down*, in another.
+//
+// A broadcast only goes down, and a reduce only up. Their trees hang from the call's root, and a
+// head reaches the ranks of its node in one hop rather than along a chain. Each channel has its
+// heads on another rail. A call on one channel is small, so it takes one *bushy* tree, which has
+// half the levels.
 #include <algorithm>
 #include <bit>
 
-#include "model/algorithms/algorithm.hpp"
+#include "model/algorithms/rails.hpp"
 
 namespace lockstep {
 namespace {
@@ -66,19 +71,105 @@ Family<Rank> family_of(const Channel& channel) {
   return family;
 }
 
+/// Member 0 is the root, and each level is filled in order.
+Family<int> family_in_heap(int member, int members, int fan) {
+  Family<int> family;
+  if (member > 0) family.parent = (member - 1) / fan;
+  for (int child = member * fan + 1; child <= (member + 1) * fan && child < members; ++child)
+    family.children.push_back(child);
+  return family;
+}
+
+/// Node 0 holds the call's root. It stands above one of the two trees over the other nodes, so it
+/// sends or receives each byte once.
+Family<int> family_under_root(int node, int nodes, bool first_tree) {
+  const int others = nodes - 1;
+  if (node == 0) {
+    if (others == 0) return {};
+    return {.children = {first_tree ? 1 : others % 2 == 0 ? others : 1 + 1 % others}};
+  }
+  Family<int> family =
+      (first_tree ? family_in_first_tree : family_in_second_tree)(node - 1, others);
+  family.parent = family.parent.value_or(-1) + 1;
+  for (int& child : family.children) ++child;
+  return family;
+}
+
+Family<Rank> rooted_family_of(const Channel& channel) {
+  const Topology& topology = channel.topology;
+  const Rank root = channel.call.root;
+  const int root_node = topology.place(root).node;
+  const int nodes = topology.nodes();
+  // Nodes are counted from the root's, and a node's ranks from its head.
+  const auto rank_at = [&](int node, int member) {
+    const std::span<const Rank> members = topology.members((root_node + node) % nodes);
+    return members[(topology.local_index(root) + channel.number + member) % members.size()];
+  };
+  const int node = (topology.place(channel.rank).node - root_node + nodes) % nodes;
+  const Rank head = rank_at(node, 0);
+  if (channel.rank == root && head != root) return {.children = {head}};
+
+  std::vector<Rank> members;
+  for (int i = 0; i < std::ssize(topology.members(topology.place(head).node)); ++i) {
+    if (i == 0 || rank_at(node, i) != root) members.push_back(rank_at(node, i));
+  }
+  const auto self = static_cast<int>(std::ranges::find(members, channel.rank) - members.begin());
+  const Family<int> inside = family_in_heap(self, static_cast<int>(members.size()), kMaxPorts / 2);
+
+  Family<Rank> family;
+  if (inside.parent) {
+    family.parent = members[*inside.parent];
+  } else {
+    const auto rails = static_cast<int>(topology.members(root_node).size());
+    const bool first_tree = (channel.number % rails + channel.number / rails) % 2 == 0;
+    const Family<int> between = channel.channels == 1 ? family_in_heap(node, nodes, kMaxRadix)
+                                                      : family_under_root(node, nodes, first_tree);
+    if (channel.rank != root) family.parent = between.parent ? rank_at(*between.parent, 0) : root;
+    for (const int child : between.children) family.children.push_back(rank_at(child, 0));
+  }
+  for (const int child : inside.children) family.children.push_back(members[child]);
+  return family;
+}
+
+Ports fifos_with(const Channel& channel, const std::vector<Rank>& peers) {
+  Ports fifos;
+  for (const Rank peer : peers) fifos.push_back(channel.fifo(peer));
+  return fifos;
+}
+
+void emit_rooted_tree(const Channel& channel, PlanBuilder& builder) {
+  const Family<Rank> family = rooted_family_of(channel);
+  const Ports children = fifos_with(channel, family.children);
+  const bool down = channel.call.collective == Collective::broadcast;
+  const Port own = down ? channel.input() : channel.output();
+  const Ports above{family.parent ? channel.fifo(*family.parent) : own};
+  channel.begin_thread_block(builder);
+  if (down) return builder.add({above, children + Ports{channel.output()}});
+  builder.add({children + Ports{channel.input()}, above}, {.finishes = !family.parent});
+}
+
+bool tree_supports(Collective c) {
+  return c == Collective::allreduce || c == Collective::broadcast || c == Collective::reduce;
+}
+
 Division divide_for_tree(const Task& task) {
   const Topology& topology = task.topology;
   const auto levels = static_cast<int>(std::bit_width<unsigned>(topology.nodes() - 1));
-  return {.block_per_rank = false,
+  if (has_root(task.call.collective)) {
+    const auto rails = std::ssize(topology.members(topology.place(task.call.root).node));
+    return {.channel_multiple = static_cast<int>(rails) * (topology.nodes() > 2 ? 2 : 1),
+            .pipeline_depth = levels + 2};
+  }
+  return {.blocks = 1,
           .thread_blocks_per_channel = 2,
           .channel_multiple = topology.rings() * (topology.nodes() > 1 ? 2 : 1),
           .pipeline_depth = 2 * (topology.ranks() / topology.nodes() - 1 + levels)};
 }
 
 void emit_tree(const Channel& channel, PlanBuilder& builder) {
+  if (has_root(channel.call.collective)) return emit_rooted_tree(channel, builder);
   const Family<Rank> family = family_of(channel);
-  Ports children;
-  for (const Rank child : family.children) children.push_back(channel.fifo(child));
+  const Ports children = fifos_with(channel, family.children);
   const Ports up_from = children + Ports{channel.input()};
   const Ports down_to = children + Ports{channel.output()};
 
@@ -92,7 +183,7 @@ void emit_tree(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kTree{[](Collective c) { return c == Collective::allreduce; }, nullptr,
-                                divide_for_tree, emit_tree};
+const AlgorithmDefinition kTree{
+    tree_supports, nullptr, divide_for_tree, emit_tree, {.follows_chains = true}};
 
 }  // namespace lockstep

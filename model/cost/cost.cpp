@@ -148,7 +148,10 @@ class Demand::Summary::Bounds {
     if (!summary_.stages[thread_block.back().first].sent && !last.every_pass)
       outside -= one_step(last) - wait_of(last);
     const cost::Stage& first = summary_.stages[thread_block.front().first];
-    if (first.sent || first.receives || thread_block.size() == 1)
+    const bool sends = std::ranges::any_of(thread_block, [&](cost::StageRun run) {
+      return summary_.stages[run.first].sent.has_value();
+    });
+    if (sends || first.receives || thread_block.size() == 1)
       return std::max(outside - cut_through(thread_block.front()), Time{});
     if (last.every_pass) outside += wait_of(last);
     const Time own_block =
@@ -207,7 +210,7 @@ class Demand::Summary::Bounds {
 
 Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
   Summary summary{.protocol = choice.protocol};
-  if (choice.algorithm == Algorithm::ce && topology.ranks() > 1 && call.count > 0) {
+  if (traits_of(choice.algorithm).on_engines && topology.ranks() > 1 && call.count > 0) {
     summary.on_engines = std::bind_front(cost::engine_cost, topology, call);
   } else if (nominal_bytes(call, topology.ranks()) > 0_B) {
     cost::PlanSample sample(topology, call, choice);

@@ -1,3 +1,10 @@
+// The search goes back from a thread block's last step, through the plans of the ranks that it
+// waits for. So that its time does not grow with the job:
+//
+// - once it has read a small job's worth of plans, it follows only one source of each step;
+// - instructions that repeat for a lap of a long ring are cut short, and their steps count for
+// more;
+// - it gives up on a long pipeline, whose hops then count for more.
 #include "model/cost/critical_path.hpp"
 
 #include <algorithm>
@@ -8,13 +15,16 @@
 namespace lockstep::cost {
 namespace {
 
-/// Of a step with more sources than this, which a tree never has, only two are followed back: one
-/// on its own node and one on another.
+/// Of a step with more sources than this, which a binary tree never has, only two are followed
+/// back: one on its own node and one on another.
 constexpr std::size_t kFollowedSources = 3;
-/// The search reads plans until it has seen this many ports for each rank of the job. That covers
-/// every rank of a ring or a tree, and a few ranks of a direct algorithm.
-constexpr std::size_t kPortsPerRank = 64;
-constexpr std::size_t kSparePorts = 4096;
+/// The plans and ports that may be read before it follows only one source.
+constexpr std::size_t kThoroughPlans = 64;
+constexpr std::size_t kThoroughPorts = 8192;
+/// It reads no more ports than this and a few of the widest plans.
+constexpr std::size_t kMostPortsRead = 16384;
+/// A lap is cut to about this many hops.
+constexpr int kKeptLap = 64;
 /// Thread blocks that take several steps in a pass all end at about the same time. So once this
 /// many steps have been timed, no more of them are tried as the path's end.
 constexpr std::size_t kStepsOfLongThreadBlocks = 2048;
@@ -25,6 +35,7 @@ struct ChannelPlan {
   std::vector<PricedInstruction> priced;
   std::vector<int> thread_block_steps;  ///< in a pass
   std::vector<bool> thread_block_repeats;
+  std::vector<double> weights;  ///< of each instruction's steps, for the repeats that were cut
   /// The peer, the FIFO's channel and the position in `priced`, sorted.
   std::vector<std::tuple<Rank, int, int>> sends;
   std::vector<std::tuple<Rank, int, int>> receives;
@@ -62,18 +73,20 @@ class PathFinder {
       : sample_(sample),
         channel_(channel),
         costs_(sample.topology().machine().performance, protocol),
-        ports_left_(kPortsPerRank * sample.topology().ranks() + kSparePorts) {}
+        kept_lap_(kept_lap(sample.topology())) {}
 
   std::pair<Time, std::vector<PathSegment>> find() {
     Step last;
     Time latest{-1};
-    for (int n = 0; n < sample_.topology().ranks(); ++n) {
-      const ChannelPlan* of = channel_plan(sample_.nth_rank(n));
+    for (const Rank rank : sample_.last_ranks()) {
+      const bool is_first = channel_plans_.empty();
+      if (ports_read_ > kThoroughPorts) break;
+      const ChannelPlan* of = channel_plan(rank);
       for (int i = 0; of != nullptr && i < std::ssize(of->priced); ++i) {
         const int thread_block = of->priced[i].thread_block;
         if (i + 1 < std::ssize(of->priced) && of->priced[i + 1].thread_block == thread_block)
           continue;
-        if (n > 0 && of->thread_block_steps[thread_block] > 1 &&
+        if (!is_first && of->thread_block_steps[thread_block] > 1 &&
             arrivals_.size() > kStepsOfLongThreadBlocks)
           continue;
         const Step step{of, i, of->priced[i].instruction->repeat - 1};
@@ -85,17 +98,40 @@ class PathFinder {
   }
 
  private:
+  /// A ring's hops repeat every two nodes.
+  static std::uint32_t kept_lap(const Topology& topology) {
+    const auto period = static_cast<std::uint32_t>(2 * topology.members(0).size());
+    return period * ((kKeptLap + period - 1) / period);
+  }
+
+  /// The two ends of a FIFO lose the same number of steps.
+  void cut_laps(ChannelPlan& of) const {
+    std::uint32_t longest = 0;
+    for (const Instruction& each : of.plan.instructions) longest = std::max(longest, each.repeat);
+    const std::uint32_t dropped = longest > 2 * kept_lap_ ? longest - kept_lap_ : 0;
+    for (Instruction& each : of.plan.instructions) {
+      const std::uint32_t whole = each.repeat;
+      if (whole > dropped) each.repeat -= dropped;
+      of.weights.push_back(static_cast<double>(whole) / each.repeat);
+    }
+  }
+
   /// Null once too much has been read.
   const ChannelPlan* channel_plan(Rank rank) {
     if (const auto known = channel_plans_.find(rank); known != channel_plans_.end())
       return &known->second;
-    if (ports_left_ < widest_plan_) return nullptr;
+    if (ports_read_ > kMostPortsRead + 3 * widest_plan_ ||
+        channel_plans_.size() > std::size_t{4} * kept_lap_) {
+      gave_up_ = true;
+      return nullptr;
+    }
     ChannelPlan& made = channel_plans_[rank];
     made.plan = sample_.plan_of(rank, channel_);
     made.priced = sample_.priced_instructions(made.plan);
     // A plan may take as long to make as the widest, even if little of that ends up in it.
-    ports_left_ -= widest_plan_;
     widest_plan_ = std::max(widest_plan_, made.plan.ports.size());
+    ports_read_ += widest_plan_;
+    cut_laps(made);
     made.thread_block_steps.resize(made.plan.thread_blocks.size());
     made.thread_block_repeats.resize(made.plan.thread_blocks.size());
     for (int position = 0; const auto& [thread_block, instruction, stage] : made.priced) {
@@ -142,14 +178,16 @@ class PathFinder {
       std::ranges::copy_if(step.of->sources(step.position, move), std::back_inserter(all),
                            [](const Port& port) { return port.kind == PortKind::fifo; });
     }
-    if (all.size() <= kFollowedSources) return all;
+    const bool thorough = channel_plans_.size() <= kThoroughPlans && ports_read_ <= kThoroughPorts;
+    if (all.size() <= (thorough ? kFollowedSources : 1)) return all;
+    const auto is_near = [&](const Port& port) {
+      return sample_.topology().same_node(step.of->plan.rank, port.peer);
+    };
+    // In a tree, the first child on another node has the deepest subtree.
     std::vector<Port> chosen;
-    for (const bool near : {false, true}) {
-      const auto last = std::find_if(all.rbegin(), all.rend(), [&](const Port& port) {
-        return sample_.topology().same_node(step.of->plan.rank, port.peer) == near;
-      });
-      if (last != all.rend()) chosen.push_back(*last);
-    }
+    if (const auto far = std::ranges::find_if_not(all, is_near); far != all.end()) chosen = {*far};
+    const auto near = std::find_if(all.rbegin(), all.rend(), is_near);
+    if (near != all.rend() && (thorough || chosen.empty())) chosen.push_back(*near);
     return chosen;
   }
 
@@ -202,6 +240,13 @@ class PathFinder {
     return arrivals_[goal.key()].end;
   }
 
+  void stretch_to_depth(std::vector<PathSegment>& segments) const {
+    double hops = 0;
+    for (const PathSegment& segment : segments) hops += segment.wait ? segment.count : 0;
+    const double stretch = std::max(sample_.pipeline_depth() / std::max(hops, 1.0), 1.0);
+    for (PathSegment& segment : segments) segment.count *= segment.wait ? stretch : 1;
+  }
+
   std::vector<PathSegment> segments_to(Step last) {
     std::map<int, std::uint64_t> steps_in_thread_block;
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
@@ -216,23 +261,28 @@ class PathFinder {
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
       const SliceArrival& arrival = arrivals_[step.key()];
       const int thread_block = step.at().thread_block;
-      const PathSegment segment{step.at().stage, arrival.cause.wait,
-                                step.of->thread_block_steps[thread_block] > 1 &&
-                                    thread_block == main_thread_block->first};
+      // A wide loop has one slice in flight, so its thread blocks can hardly run ahead.
+      const bool every_pass =
+          step.of->plan.loops.front().wide || (step.of->thread_block_steps[thread_block] > 1 &&
+                                               thread_block == main_thread_block->first);
+      const PathSegment segment{step.at().stage, arrival.cause.wait, every_pass};
       auto like = std::ranges::find_if(segments, [&](const PathSegment& other) {
         return other.stage == segment.stage && other.wait == segment.wait &&
                other.every_pass == segment.every_pass;
       });
       if (like == segments.end()) like = segments.insert(like, segment);
-      like->count += arrival.steps;
+      like->count += arrival.steps * step.of->weights[step.position];
     }
+    if (gave_up_) stretch_to_depth(segments);
     return segments;
   }
 
   PlanSample& sample_;
   int channel_;
   StepCosts costs_;
-  std::size_t ports_left_;
+  std::uint32_t kept_lap_;
+  bool gave_up_ = false;
+  std::size_t ports_read_ = 0;
   std::size_t widest_plan_ = 0;
   std::unordered_map<Rank, ChannelPlan> channel_plans_;
   std::unordered_map<std::uint64_t, SliceArrival> arrivals_;

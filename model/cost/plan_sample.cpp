@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "model/algorithms/planner.hpp"
+#include "model/cost/each_instruction.hpp"
 
 namespace lockstep::cost {
 namespace {
@@ -14,25 +15,6 @@ constexpr int kSampledNodes = 4;
 constexpr std::size_t kSampledPorts = 50'000;
 /// Not 0, so that choices can still be compared where there is no way round it.
 constexpr double kSpeedOfDeadLink = 1e-6;
-
-/// Calls `visit(cursor, thread_block, ordinal)` at the first step of each instruction. `ordinal`
-/// counts the instructions of a thread block. An all-reduce's short last blocks are taken as full.
-template <typename Visit>
-void each_instruction(const Topology& topology, const Plan& plan, Visit visit) {
-  const ThreadBlock only{0, 1};
-  Program program = plan.program(topology);
-  program.thread_blocks = &only;
-  for (int thread_block = 0; thread_block < std::ssize(plan.thread_blocks); ++thread_block) {
-    int ordinal = 0;
-    for (Loop loop : plan.loops_of(plan.thread_blocks[thread_block])) {
-      loop.extent = kNoExtent;
-      program.loops = &loop;
-      for (std::uint32_t i = 0; i < loop.instructions; ++i, ++loop.first_instruction) {
-        visit(Cursor(program, 0), thread_block, ordinal++);
-      }
-    }
-  }
-}
 
 /// Steps in one phase are taken to run at the same time. All thread blocks reach their nth
 /// instructions together, but one that receives a finished result must wait for the thread block
@@ -129,9 +111,11 @@ void PlanSample::choose_nodes() {
   for (const DegradedPart& part : topology_.machine().degraded) {
     if (part.node < topology_.nodes() && nodes_.size() < kSampledNodes) index_in(nodes_, part.node);
   }
-  for (int node = 0; node < std::min(kSampledNodes, topology_.nodes()); ++node) {
-    index_in(nodes_, node);
-  }
+  if (traits_of(choice_.algorithm).is_circulant && topology_.even() &&
+      topology_.nodes() > kSampledNodes)
+    return;
+  for (int ahead = 1; ahead < std::min(kSampledNodes, topology_.nodes()); ++ahead)
+    index_in(nodes_, (nodes_.front() + ahead) % topology_.nodes());
   if (topology_.even()) return;
   std::vector<int> all(topology_.nodes());
   std::iota(all.begin(), all.end(), 0);
@@ -145,9 +129,18 @@ bool PlanSample::sampled(Rank rank) const {
   return std::ranges::count(nodes_, topology_.place(rank).node) > 0;
 }
 
-Rank PlanSample::nth_rank(int n) const {
-  const std::span<const Rank> first = topology_.members(nodes_.front());
-  return Rank{(index(first.front()) + n) % topology_.ranks()};
+std::vector<Rank> PlanSample::last_ranks() const {
+  std::vector<int> nodes = nodes_;
+  index_in(nodes, (nodes_.front() + topology_.nodes() - 1) % topology_.nodes());
+  std::vector<Rank> ranks;
+  for (const int node : nodes)
+    std::ranges::copy(topology_.members(node), std::back_inserter(ranks));
+  return ranks;
+}
+
+int PlanSample::pipeline_depth() const {
+  return is_point_to_point(call_.collective) ? 0
+                                             : lockstep::pipeline_depth(topology_, call_, choice_);
 }
 
 Plan PlanSample::plan_of(Rank rank, int channel) const {
@@ -246,7 +239,10 @@ std::string PlanSample::busiest(ResourceKind kind) const {
 }
 
 int PlanSample::chain_of(const Port& port, const Route& path, int phase) const {
-  if (choice_.algorithm != Algorithm::tree || path.hop == Hop::network) return kAllChains;
+  if (!traits_of(choice_.algorithm).follows_chains || has_root(call_.collective) ||
+      path.hop == Hop::network) {
+    return kAllChains;
+  }
   // The two trees go up a chain together, but come back to it at different times.
   const bool apart = phase % 2 == 1 && topology_.nodes() > 1;
   return port.channel % (topology_.rings() * (apart ? 2 : 1));

@@ -34,8 +34,10 @@ class PlanSample {
   std::string busiest(ResourceKind kind) const;
   /// Whether the second channel's path may be longer than the first's.
   bool paths_differ() const { return paths_differ_; }
-  /// Numbers the ranks from the first sampled node on, wrapping round.
-  Rank nth_rank(int n) const;
+  /// The ranks at which a longest path may end: those of the sampled nodes, and of the node before
+  /// the first of them.
+  std::vector<Rank> last_ranks() const;
+  int pipeline_depth() const;
 
   /// The rank's plan for that channel alone. A point-to-point call is planned whole.
   Plan plan_of(Rank rank, int channel) const;

@@ -91,38 +91,11 @@ double plausible_mbit_per_s(double reported) {
 
 }  // namespace
 
-TopologyFile::TopologyFile(std::string_view text, std::string_view origin)
-    : text_(text), origin_(origin) {
-  const pugi::xml_parse_result result = document_.load_buffer(text.data(), text.size());
-  if (!result) throw BadInput("{}{}", at(result.offset, "malformed XML: "), result.description());
-}
-
-std::string TopologyFile::at(std::ptrdiff_t offset, std::string_view text) const {
-  const std::string_view before = text_.substr(0, std::max<std::ptrdiff_t>(offset, 0));
-  return fmt::format("{}:{}: {}", origin_, std::ranges::count(before, '\n') + 1, text);
-}
-
-void TopologyFile::refuse(pugi::xml_node node, std::string_view problem) const {
-  throw BadInput("{}", at(node.offset_debug(), problem));
-}
-
 void TopologyFile::note(pugi::xml_node node, const std::string& text) {
   const auto same = [&](const std::string& earlier) { return earlier.ends_with(text); };
   if (notes_.size() < kMostTopologyNotes && std::ranges::none_of(notes_, same)) {
-    notes_.push_back(at(node.offset_debug(), text));
+    notes_.push_back(message_at(node, text));
   }
-}
-
-int TopologyFile::integer(pugi::xml_node node, const char* name, int least, int most) const {
-  const char* text = node.attribute(name).value();
-  char* end = nullptr;
-  // NCCL writes some integers in hexadecimal.
-  const long value = std::strtol(text, &end, std::string_view(text).starts_with("0x") ? 16 : 10);
-  if (end == text || *end != '\0' || value < least || value > most) {
-    refuse(node, fmt::format("<{}> needs {} to be a whole number from {} to {}, not '{}'",
-                             node.name(), name, least, most, text));
-  }
-  return static_cast<int>(value);
 }
 
 Rate read_nic_rate(TopologyFile& file, pugi::xml_node net) {

@@ -1,24 +1,16 @@
-// An RCCL/NCCL topology file while it is read: its elements, and messages that name their lines.
+// An RCCL/NCCL topology file while it is read, and the figures that are not taken at their word.
 #pragma once
 
-#include <pugixml.hpp>
 #include <span>
 
 #include "model/machine/machine_file.hpp"
+#include "model/machine/xml_file.hpp"
 
 namespace lockstep::xml {
 
-class TopologyFile {
+class TopologyFile : public File {
  public:
-  /// Both texts must outlive it. Throws BadInput.
-  TopologyFile(std::string_view text, std::string_view origin);
-
-  pugi::xml_node root() const { return document_.document_element(); }
-
-  /// Refuses the file unless the attribute is a whole number in that range.
-  int integer(pugi::xml_node node, const char* name, int least, int most) const;
-
-  [[noreturn]] void refuse(pugi::xml_node node, std::string_view problem) const;
+  using File::File;
 
   /// Records a figure that was not taken at its word. Devices repeat their figures, so each text is
   /// kept once, with the first line that it applies to.
@@ -26,11 +18,6 @@ class TopologyFile {
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
-  std::string at(std::ptrdiff_t offset, std::string_view text) const;
-
-  std::string_view text_;
-  std::string_view origin_;
-  pugi::xml_document document_;
   std::vector<std::string> notes_;
 };
 

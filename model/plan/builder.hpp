@@ -29,6 +29,9 @@ struct MoveOptions {
 
 constexpr Walk block_of(Rank rank) { return {0, 0, index(rank)}; }
 
+/// For a move of `width` neighbouring blocks whose ports say where they start.
+constexpr Walk run_of(int width) { return {.width = static_cast<std::uint32_t>(width)}; }
+
 /// The blocks of the ranks at `position`, then `position` - 1, and so on round `order`.
 constexpr Walk blocks_back_from(Order order, int position) {
   return {order.first, order.length, (position % order.length + order.length) % order.length};

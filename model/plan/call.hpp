@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+struct Schedule;
+
 struct Choice {
   Algorithm algorithm = Algorithm::ring;
   Protocol protocol = Protocol::simple;
@@ -15,6 +17,7 @@ struct Choice {
   Variant variant = Variant::none;
   /// The plan stands for NCCL's NVLS, in which the NVSwitch reduces. It can only be simulated.
   bool in_switch = false;
+  const Schedule* schedule = nullptr;  ///< for Algorithm::schedule
 
   friend bool operator==(const Choice&, const Choice&) = default;
 };
@@ -28,6 +31,10 @@ struct Message {
 
   friend bool operator==(const Message&, const Message&) = default;
 };
+
+/// Whether a call's buffers overlay each other. Algorithms are right either way, so it is stated
+/// only for the sake of schedules from files.
+enum class InPlace : std::uint8_t { either, no, yes };
 
 struct Call {
   Collective collective = Collective::allreduce;
@@ -43,6 +50,7 @@ struct Call {
   std::vector<Message> receives;
   /// Its messages share memory with a collective of its group, so they cannot run beside those.
   bool follows_collectives = false;
+  InPlace in_place = InPlace::either;
 
   friend bool operator==(const Call&, const Call&) = default;
 };

@@ -40,6 +40,9 @@ class Cursor {
   constexpr const Port& port(int port) const {
     return program_->ports[instruction_->first_port + port];
   }
+  constexpr const Walk& walk(int move) const {
+    return program_->walks[instruction_->first_walk + move];
+  }
 
   constexpr std::uint64_t pass() const { return pass_; }
   constexpr std::uint32_t repetition() const { return repetition_; }
@@ -51,8 +54,18 @@ class Cursor {
   }
 
   constexpr Piece piece(int move) const {
-    return piece_of(block_of(program_->walks[instruction_->first_walk + move], repetition_,
-                             program_->order_table));
+    Piece first = piece_of(block_of(walk(move), repetition_, program_->order_table));
+    first.bytes = loop_->span_of(walk(move).width, first.bytes);
+    return first;
+  }
+
+  /// Where a port of a move starts in its buffer, or in scratch.
+  constexpr Bytes offset_of(const Port& port, int move) const {
+    if (port.kind == PortKind::scratch) {
+      return Bytes{loop_->scratch} + loop_->pitch() * (port.block + repetition_ * walk(move).width);
+    }
+    const Piece own = piece_of(piece(move).block + port.block);
+    return port.kind == PortKind::input ? own.input : own.output;
   }
 
   /// This step's piece of a block.

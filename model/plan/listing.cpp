@@ -7,7 +7,9 @@ namespace {
 
 std::string port_text(const Plan& plan, const Port& port) {
   if (port.kind == PortKind::fifo) return fmt::format("fifo({}:{})", port.peer, port.channel);
+  if (port.kind == PortKind::scratch) return fmt::format("scratch[{}]", port.block);
   const char* buffer = port.kind == PortKind::input ? "input" : "output";
+  if (port.block != 0) return fmt::format("{}[{:+}]", buffer, port.block);
   return port.peer == plan.rank ? buffer : fmt::format("{}({})", buffer, port.peer);
 }
 
@@ -49,7 +51,8 @@ std::string move_text(const Plan& plan, const Instruction& instruction, int move
                                 ? std::to_string(walk.start)
                                 : fmt::format("order[{} + ({}{}) mod {}]", walk.first, walk.start,
                                               instruction.repeat > 1 ? " - i" : "", walk.length);
-  return fmt::format("block {}: {} -> {}{}", block, from, to,
+  const std::string width = walk.width > 1 ? fmt::format(" ({} wide)", walk.width) : "";
+  return fmt::format("block {}{}: {} -> {}{}", block, width, from, to,
                      instruction.finishes ? " (finishes)" : "");
 }
 

@@ -279,6 +279,7 @@ class Lowering {
 std::optional<ShortPlan> lower(const Plan& plan, std::span<const Rank> order_table, int ranks) {
   const auto thread_blocks = static_cast<int>(plan.thread_blocks.size());
   if (thread_blocks == 0 || ranks > kShortRanks || plan.calls.size() > 2) return std::nullopt;
+  if (std::ranges::any_of(plan.loops, &Loop::wide)) return std::nullopt;
   const Lowering lowering(plan, order_table, ranks);
   if (const auto whole = lowering.shape_of(0, thread_blocks))
     return lowering.plan_of(*whole, *whole);

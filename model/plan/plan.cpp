@@ -1,5 +1,7 @@
 #include "model/plan/plan.hpp"
 
+#include <algorithm>
+
 #include "base/hash.hpp"
 #include "model/machine/topology.hpp"
 
@@ -29,15 +31,38 @@ std::vector<FifoUse> fifo_uses(const Plan& plan) {
   return uses;
 }
 
+Bytes scratch_end(const Plan& plan, const Loop& loop) {
+  if (!loop.wide) return {};
+  std::uint64_t blocks = 0;
+  for (const Instruction& instruction : plan.instructions_of(loop)) {
+    for (int i = 0; i < instruction.ports(); ++i) {
+      const Port& port = plan.ports[instruction.first_port + i];
+      if (port.kind != PortKind::scratch) continue;
+      const std::uint64_t width = plan.walks[instruction.first_walk + instruction.move_of(i)].width;
+      blocks = std::max(blocks, port.block + width * instruction.repeat);
+    }
+  }
+  return blocks == 0 ? Bytes{} : Bytes{loop.scratch} + loop.pitch() * blocks;
+}
+
+Bytes scratch_end(const Plan& plan) {
+  Bytes end;
+  for (const Loop& loop : plan.loops) end = std::max(end, scratch_end(plan, loop));
+  return end;
+}
+
 std::uint64_t hash(const Plan& plan) {
   std::uint64_t h = hash_of(plan.rank);
   for (const int call : plan.calls) h = hash_of(h, call);
   for (const ThreadBlock& thread_block : plan.thread_blocks)
     h = hash_of(h, thread_block.first_loop, thread_block.loops);
-  for (const Loop& loop : plan.loops) h = hash_of(h, hash_unplaced(loop), loop.begin.count);
+  for (const Loop& loop : plan.loops)
+    h = hash_of(h, hash_unplaced(loop), loop.begin.count, loop.scratch);
   for (const Instruction& i : plan.instructions) h = hash_of(h, hash_unplaced(i));
-  for (const Walk& walk : plan.walks) h = hash_of(h, walk.first, walk.length, walk.start);
-  for (const Port& port : plan.ports) h = hash_of(h, port.peer, port.channel, port.kind);
+  for (const Walk& walk : plan.walks)
+    h = hash_of(h, walk.first, walk.length, walk.start, walk.width);
+  for (const Port& port : plan.ports)
+    h = hash_of(h, port.peer, port.channel, port.kind, port.block);
   return h;
 }
 
@@ -45,7 +70,7 @@ std::uint64_t hash_unplaced(const Loop& loop) {
   return hash_of(loop.input.base.count, loop.input.stride.count, loop.output.base.count,
                  loop.output.stride.count, loop.extent.count, (loop.end - loop.begin).count,
                  loop.slice.count, loop.slices, loop.instructions, loop.call, loop.protocol,
-                 loop.offloaded, loop.on_engines);
+                 loop.offloaded, loop.on_engines, loop.wide);
 }
 
 std::uint64_t hash_unplaced(const Instruction& i) {

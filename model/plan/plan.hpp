@@ -41,6 +41,8 @@ struct FifoId {
   std::uint16_t channel;
   Protocol protocol;
 
+  bool has_slots() const { return channel < kFirstWaitChannel; }
+
   friend auto operator<=>(const FifoId&, const FifoId&) = default;
 };
 
@@ -54,9 +56,14 @@ struct FifoUse {
 
 std::vector<FifoUse> fifo_uses(const Plan& plan);
 
+/// Where the scratch memory ends that a loop uses, or a whole plan.
+Bytes scratch_end(const Plan& plan, const Loop& loop);
+Bytes scratch_end(const Plan& plan);
+
 std::uint64_t hash(const Plan& plan);
 
-/// These leave out where the record's parts are stored, and where a loop's window starts.
+/// These leave out where the record's parts are stored, and where a loop's window and its scratch
+/// start.
 std::uint64_t hash_unplaced(const Loop& loop);
 std::uint64_t hash_unplaced(const Instruction& instruction);
 

@@ -7,6 +7,12 @@
 //
 // A *block* is one rank's share of a buffer. A *chunk* is cut into *slices*, and one slice of one
 // repetition of one instruction is a *step*.
+//
+// In a *plain* loop a move takes one block, reads only FIFOs and inputs, and writes each output
+// byte once. A *wide* loop may also keep blocks in scratch memory, read its output back, move
+// several neighbouring blocks in one step, and wait for the rank's other thread blocks. Its chunk
+// is one slice. Scratch holds only that slice of each of its blocks, so every pass uses the same
+// bytes.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +24,10 @@ namespace lockstep {
 /// The most ports that one instruction has, over all its moves.
 inline constexpr int kMaxPorts = 64;
 
-enum class PortKind : std::uint8_t { fifo, input, output };
+/// The most scratch memory that a plan may use.
+inline constexpr Bytes kMaxScratch = 32_MiB;
+
+enum class PortKind : std::uint8_t { fifo, input, output, scratch };
 
 /// A FIFO from or to `peer`, or one of `peer`'s buffers. Only registered calls name the buffers of
 /// another rank. A rank may have a FIFO to itself.
@@ -26,6 +35,11 @@ struct Port {
   Rank peer;
   std::uint16_t channel;  ///< of a FIFO
   PortKind kind;
+  /// In scratch: the port's block in the first repetition; each repetition takes the next ones. In
+  /// an input or an output: how far the port's block lies after the move's.
+  std::int32_t block = 0;
+
+  friend constexpr bool operator==(const Port&, const Port&) = default;
 };
 
 /// The block that a move works on in repetition i: entry (start - i) mod length of the order that
@@ -34,6 +48,9 @@ struct Walk {
   std::uint32_t first;
   std::int32_t length;
   std::int32_t start;
+  /// The neighbouring blocks that the move takes together, in one slot of each of its FIFOs. With 0
+  /// it is a signal or a wait. No move of an instruction is wider than the first.
+  std::uint32_t width = 1;
 };
 
 struct Instruction {
@@ -41,7 +58,7 @@ struct Instruction {
   std::uint32_t first_walk;  ///< one for each move
   std::uint32_t repeat;
   std::uint8_t moves;
-  std::uint8_t sources;  ///< of each move; 0 makes a signal, in a loop with an empty window
+  std::uint8_t sources;  ///< of each move; 0 makes a signal, in a move with no bytes
   std::uint8_t sinks;    ///< of each move; 0 makes a wait, likewise
   bool finishes;         ///< completes a reduction: an integer average is divided here
 
@@ -80,7 +97,18 @@ struct Loop {
   bool offloaded;
   /// Copy engines make the moves, which go from this rank's input to buffers, and no kernel runs.
   bool on_engines;
+  bool wide;
+  std::uint32_t scratch;  ///< where its scratch blocks start, in bytes
 
+  /// The distance between scratch blocks, and between the blocks of one move.
+  constexpr Bytes pitch() const {
+    const std::uint64_t window = end.count - begin.count;
+    return {window < slice.count ? window : slice.count};
+  }
+  /// The bytes of `width` neighbouring blocks, of which the last has `last`.
+  constexpr Bytes span_of(std::uint32_t width, Bytes last) const {
+    return width == 0 ? Bytes{} : pitch() * (width - 1) + last;
+  }
   constexpr Bytes chunk() const { return slice * slices; }
   constexpr std::uint64_t passes() const {
     return end == begin ? 1 : pieces_in(end - begin, chunk());

@@ -56,4 +56,15 @@ Slicing slice_to_pipeline(const Capabilities& capabilities, Protocol protocol, B
   return {fit_to_slot(capabilities, protocol, least(wanted, window))};
 }
 
+Bytes widest_slice(const Capabilities& capabilities, Protocol protocol, std::uint64_t widest,
+                   std::uint64_t kept) {
+  const Bytes slot =
+      slot_payload(frame_of(protocol, capabilities.ll128_line), capabilities.fifo_bytes[protocol]);
+  return round_down(least(slot / widest, kMaxScratch / std::max<std::uint64_t>(kept, 1)), kPack);
+}
+
+Slicing slice_evenly(Bytes window, Bytes most) {
+  return {kPack * pieces_in(window, kPack * pieces_in(window, most))};
+}
+
 }  // namespace lockstep

@@ -34,4 +34,11 @@ Slicing slice_to_overlap(const Capabilities& capabilities, Protocol protocol, By
 Slicing slice_to_pipeline(const Capabilities& capabilities, Protocol protocol, Bytes window,
                           int depth);
 
+/// The largest slice of a wide loop: `widest` of them fit a slot, and `kept` of them fit scratch.
+Bytes widest_slice(const Capabilities& capabilities, Protocol protocol, std::uint64_t widest,
+                   std::uint64_t kept);
+
+/// For a wide loop: as few slices of at most `most` bytes as cover the window, all about equal.
+Slicing slice_evenly(Bytes window, Bytes most);
+
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "model/plan/wiring.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <unordered_map>
@@ -63,12 +64,25 @@ void match_fifo_ends(std::span<const Plan> plans, Wiring& wiring) {
   }
 }
 
+/// A rank's wide loops over one window may meet in its memory, whether or not they wait there.
+void join_in_memory(const Plan& plan, ThreadBlockSets& sets) {
+  std::map<std::pair<int, std::uint64_t>, int> first_at;
+  for (int thread_block = 0; thread_block < std::ssize(plan.thread_blocks); ++thread_block) {
+    for (const Loop& loop : plan.loops_of(plan.thread_blocks[thread_block])) {
+      if (!loop.wide) continue;
+      const auto first = first_at.try_emplace({loop.call, loop.begin.count}, thread_block).first;
+      sets.join({plan.rank, first->second}, {plan.rank, thread_block});
+    }
+  }
+}
+
 void gather_components(std::span<const Plan> plans, Wiring& wiring) {
   ThreadBlockSets sets(plans);
   for (const auto& [id, sending_thread_block, receiving_thread_block] : wiring.fifos) {
     if (sending_thread_block < 0 || receiving_thread_block < 0) continue;
     sets.join({id.sender, sending_thread_block}, {id.receiver, receiving_thread_block});
   }
+  for (const Plan& plan : plans) join_in_memory(plan, sets);
   std::unordered_map<int, std::size_t> component_of_set;
   for (const Plan& plan : plans) {
     for (int thread_block = 0; thread_block < std::ssize(plan.thread_blocks); ++thread_block) {
@@ -110,10 +124,10 @@ class ComponentShape {
     for (const Instruction& i : plan.instructions_of(loop)) {
       add(hash_unplaced(i));
       for (const Walk& walk : std::span(plan.walks).subspan(i.first_walk, i.moves)) {
-        add(walk.first, walk.length, walk.start);
+        add(walk.first, walk.length, walk.start, walk.width);
       }
       for (const Port& port : std::span(plan.ports).subspan(i.first_port, i.ports())) {
-        add(port.peer, port.kind);
+        add(port.peer, port.kind, port.block);
         if (port.kind != PortKind::fifo) continue;
         channel_ = channel_.value_or(port.channel);
         add(port.channel - *channel_);

@@ -20,8 +20,8 @@ struct WiredFifo {
   int receiving_thread_block = -1;
 };
 
-/// Thread blocks that FIFOs connect to each other and to no others: typically one channel of every
-/// rank.
+/// Thread blocks that FIFOs or shared memory connect to each other and to no others: typically one
+/// channel of every rank.
 struct Component {
   std::vector<ThreadBlockId> thread_blocks;
   /// The first component that does the same steps between the same ranks: this one, or an earlier

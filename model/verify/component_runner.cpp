@@ -12,6 +12,7 @@ ComponentRunner::ComponentRunner(SharedState& shared, Depth depth)
 }
 
 void ComponentRunner::run(const Component& component) {
+  wide_.reset();
   thread_blocks_.clear();
   states_.assign(component.thread_blocks.size(), State::blocked);
   for (int number = 0; const ThreadBlockId id : component.thread_blocks) {
@@ -28,6 +29,7 @@ void ComponentRunner::run(const Component& component) {
     if (states_[thread_block] != State::done) report_deadlock(thread_block);
     thread_blocks_[thread_block].check_peers_released();
   }
+  if (wide_) wide_->finish();
 }
 
 void ComponentRunner::make_ready(int thread_block) {
@@ -49,7 +51,11 @@ void ComponentRunner::advance(int number) {
   SymbolicThreadBlock& thread_block = thread_blocks_[number];
   Cursor& at = thread_block.cursor();
   while (!at.done() && !thread_block.blocked_port()) {
-    thread_block.run_step();
+    if (at.loop().wide) {
+      (wide_ ? *wide_ : wide_.emplace(shared_, thread_blocks_)).run_step(number);
+    } else {
+      thread_block.run_step();
+    }
     for (int port = 0; port < at.instruction().ports(); ++port) {
       const int other =
           thread_block.fifo_at(port) < 0 ? -1 : partner(number, thread_block.fifo_at(port));
@@ -73,7 +79,8 @@ bool ComponentRunner::should_park(const Cursor& at) const {
 // Suppose that some parked thread blocks have FIFOs only to each other, and that those are empty.
 // Then they are in the same state as a pass ago, every further pass would go alike, and they can
 // skip to their last. To skip while a FIFO holds data would hide a deadlock that appears only when
-// the FIFO fills.
+// the FIFO fills. A wide loop's last pass then meets the scratch that its first left, as any pass
+// meets that of the one before.
 bool ComponentRunner::resume_parked() {
   std::vector<int> parked;
   std::vector<bool> repeats(thread_blocks_.size());

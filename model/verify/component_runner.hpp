@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "model/verify/symbolic_thread_block.hpp"
-#include "model/verify/verifier.hpp"
+#include "model/verify/wide_steps.hpp"
 
 namespace lockstep::verification {
 
@@ -35,6 +35,7 @@ class ComponentRunner {
   Depth depth_;
   std::vector<std::vector<int>> number_of_;  ///< [rank][thread block]: its index in its component
   std::vector<SymbolicThreadBlock> thread_blocks_;
+  std::optional<WideSteps> wide_;  ///< made by the component's first wide step
   std::vector<State> states_;
   std::vector<int> ready_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "model/fifo.hpp"
@@ -17,14 +18,18 @@ struct Phase {
   Bytes chunk;
   Bytes before_extent;
   bool offloaded;
+  bool wide;
 
   friend bool operator==(const Phase&, const Phase&) = default;
 };
+
+struct Parcel;
 
 struct SymbolicStep {
   Value value;
   Bytes bytes;
   Phase phase;
+  std::shared_ptr<const Parcel> parcel;  ///< in a wide loop, in place of `value`
 };
 
 class SymbolicFifos {

@@ -29,6 +29,7 @@ std::vector<OutputRange> regions_of(const Call& call, int position, int ranks, R
   for (int sender = 0; sender < ranks; ++sender) {
     regions.push_back(
         {block * sender, block * (sender + 1), Value::of_input(Rank{sender}, position, origin)});
+    regions.back().starts_right = call.in_place == InPlace::yes && Rank{sender} == rank;
   }
   return regions;
 }
@@ -122,7 +123,7 @@ void Outputs::check_tiled() const {
       for (const OutputRange& region : regions_[rank][call]) {
         OutputRange whole;
         whole.add_write(region.begin, region.end);
-        if (region.written == whole.written) continue;
+        if (region.written == whole.written || region.starts_right) continue;
         throw Failure("rank {}, call {}: output bytes [{}, {}) are {}", rank, call, region.begin,
                       region.end, region.written == 0 ? "never written" : "not each written once");
       }

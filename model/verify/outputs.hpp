@@ -36,6 +36,8 @@ struct OutputRange {
   /// The sum of hash(to) - hash(from) over its writes. If they cover the range with no gap and no
   /// overlap, all terms cancel but hash(end) - hash(begin).
   std::uint64_t written = 0;
+  /// It is the rank's own input to a call in place, so it needs no write.
+  bool starts_right = false;
 
   void add_write(Bytes from, Bytes to) { written += scramble(to.count) - scramble(from.count); }
 };

@@ -51,9 +51,12 @@ void SymbolicThreadBlock::run_step() {
 
 Phase SymbolicThreadBlock::phase_of(const Piece& piece) const {
   const Loop& loop = at_.loop();
-  return {at_.position() - loop.begin, loop.end - loop.begin, loop.chunk(),
+  return {at_.position() - loop.begin,
+          loop.end - loop.begin,
+          loop.chunk(),
           loop.extent == kNoExtent ? kNoExtent : loop.extent - least(piece.output, loop.extent),
-          loop.offloaded};
+          loop.offloaded,
+          loop.wide};
 }
 
 BufferAccess SymbolicThreadBlock::access_from(Bytes offset) const {
@@ -78,13 +81,18 @@ Value SymbolicThreadBlock::take(int port, const Piece& piece) {
     }
     return Value::of_input(peer, call(), piece.input);
   }
+  if (orders_buffers()) entered_.emplace(call(), peer);
+  return receive(port, piece).value;
+}
+
+const SymbolicStep& SymbolicThreadBlock::receive(int port, const Piece& piece) {
+  const Rank peer = at_.port(port).peer;
   const SymbolicStep& step = shared_->fifos.pop(fifo_at(port));
   if (step.bytes != piece.bytes) {
     fail("expects {} bytes from rank {}, which sent {}", piece.bytes, peer, step.bytes);
   }
   if (step.phase != phase_of(piece)) fail("is out of step with rank {}", peer);
-  if (orders_buffers()) entered_.emplace(call(), peer);
-  return step.value;
+  return step;
 }
 
 void SymbolicThreadBlock::give(int port, const Piece& piece, const Value& value) {
@@ -140,7 +148,16 @@ void SymbolicThreadBlock::check_peers_released() const {
       id_.rank, id_.thread_block, held_.begin()->second);
 }
 
+std::string SymbolicThreadBlock::name_of(const Instruction& instruction) const {
+  const std::size_t number = &instruction - plan_->instructions.data();
+  if (shared_->wording.instruction) return shared_->wording.instruction(id_.rank, number);
+  const Loop& first = plan_->loops_of(plan_->thread_blocks[id_.thread_block]).front();
+  return fmt::format("rank {}, thread block {}, instruction {}", id_.rank, id_.thread_block,
+                     number - first.first_instruction);
+}
+
 std::string SymbolicThreadBlock::where() const {
+  if (shared_->wording.instruction) return name_of(at_.instruction());
   const auto number = &at_.instruction() - &plan_->instructions[at_.loop().first_instruction];
   return fmt::format("rank {}, thread block {}, pass {}, instruction {}, repetition {}", id_.rank,
                      id_.thread_block, at_.pass(), number, at_.repetition());

@@ -9,6 +9,7 @@
 #include "model/plan/cursor.hpp"
 #include "model/verify/accesses.hpp"
 #include "model/verify/fifos.hpp"
+#include "model/verify/verifier.hpp"
 
 namespace lockstep::verification {
 
@@ -21,6 +22,7 @@ struct SharedState {
   Outputs outputs;
   SymbolicFifos fifos;
   Accesses accesses;
+  const Wording& wording;
   std::uint64_t steps = 0;
 };
 
@@ -37,17 +39,27 @@ class SymbolicThreadBlock {
   /// The port that keeps the next step from running.
   std::optional<int> blocked_port() const;
 
-  /// Runs the next step, which must not be blocked. The cursor stays on it.
+  /// Runs the next step of a plain loop, which must not be blocked. The cursor stays on it.
   void run_step();
   /// Call when the thread block is done.
   void check_peers_released() const;
 
   /// "rank 3, thread block 0, instruction 2, ..."
   std::string where() const;
+  /// Likewise for an instruction that it has run.
+  std::string name_of(const Instruction& instruction) const;
 
- private:
   int call() const { return plan_->calls[at_.loop().call]; }
   Phase phase_of(const Piece& piece) const;
+  /// Takes a step from the port's FIFO, and checks that it is the one expected.
+  const SymbolicStep& receive(int port, const Piece& piece);
+
+  template <typename... Args>
+  [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
+    throw Failure("{}: {}", where(), fmt::format(format, std::forward<Args>(args)...));
+  }
+
+ private:
   BufferAccess access_from(Bytes offset) const;
   bool opens_window() const { return at_.position() == at_.loop().begin; }
   bool orders_buffers() const;
@@ -56,11 +68,6 @@ class SymbolicThreadBlock {
   void give(int port, const Piece& piece, const Value& value);
   void write(Rank owner, const Piece& piece, const Value& value);
   void touch(Rank owner);
-
-  template <typename... Args>
-  [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
-    throw Failure("{}: {}", where(), fmt::format(format, std::forward<Args>(args)...));
-  }
 
   SharedState* shared_;
   ThreadBlockId id_;

@@ -1,5 +1,7 @@
 #include "model/verify/verifier.hpp"
 
+#include <algorithm>
+
 #include "model/names.hpp"
 #include "model/verify/component_runner.hpp"
 #include "model/verify/structure.hpp"
@@ -27,11 +29,11 @@ void require_few_steps(std::span<const Plan> plans) {
 }  // namespace
 
 void require_provable(const Topology& topology, const Plan& sample) {
-  constexpr int kMaxProvedRanks = 2048;
   constexpr std::size_t kMaxProvedPorts = 40'000'000;
-  if (topology.ranks() > kMaxProvedRanks) {
-    throw BadInput("the verifier takes at most {} ranks, not {}", kMaxProvedRanks,
-                   topology.ranks());
+  const bool wide = std::ranges::any_of(sample.loops, &Loop::wide);
+  if (const int most = wide ? kMaxProvedRanks / 2 : kMaxProvedRanks; topology.ranks() > most) {
+    throw BadInput("the verifier takes at most {} ranks{}, not {}", most,
+                   wide ? " whose plans use scratch" : "", topology.ranks());
   }
   if (const std::size_t ports = sample.ports.size() * topology.ranks(); ports > kMaxProvedPorts) {
     throw BadInput("the plans have {} ports and the verifier takes at most {}: use fewer channels",
@@ -40,7 +42,7 @@ void require_provable(const Topology& topology, const Plan& sample) {
 }
 
 Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups,
-             std::span<const Plan> plans, Depth depth) {
+             std::span<const Plan> plans, Depth depth, const Wording& wording) {
   if (std::ssize(groups) != topology.ranks() || std::ssize(plans) != topology.ranks()) {
     throw BadInput("{} ranks need as many groups and plans, not {} and {}", topology.ranks(),
                    groups.size(), plans.size());
@@ -62,7 +64,8 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
                                    std::move(wiring),
                                    verification::Outputs(groups),
                                    verification::SymbolicFifos(fifos),
-                                   verification::Accesses(topology.ranks())};
+                                   verification::Accesses(topology.ranks()),
+                                   wording};
 
   const std::vector<Component>& components = shared.wiring.components;
   std::vector<std::vector<Bytes>> shifts(components.size());

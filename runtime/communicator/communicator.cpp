@@ -89,6 +89,18 @@ void Communicator::bind(Call& call, kernels::Binding& binding) const {
   binding.signature = signature_of(call);
   // In windows, a rank writes its peers' outputs, and it does not know their biases.
   if (binding.bias == nullptr) windows_.bind(call, binding);
+  // A schedule may write an output many times, and a bias would be added each time.
+  if (!settings().schedules().empty() && binding.bias == nullptr &&
+      selector_.has_schedule_for(call)) {
+    const std::optional<Overlay> overlay = in_place_overlay(call, rank());
+    const auto start_of = [](const std::byte* buffer, Bytes offset) {
+      return reinterpret_cast<std::uintptr_t>(buffer) - offset.count;
+    };
+    const bool in_place = overlay && start_of(binding.input, overlay->input) ==
+                                         start_of(binding.output, overlay->output);
+    call.in_place = in_place ? InPlace::yes : InPlace::no;
+    if (in_place) binding.signature.detail |= kInPlaceMark;
+  }
   if (remote_ == nullptr) return;
   if (remote_->reaches(binding.input, input_bytes(call, ranks(), rank()))) {
     binding.nic_registered |= kernels::kInputOnNic;

@@ -60,6 +60,9 @@ kernels::Signature signature_of(const Call& call);
 /// `detail`. So no rank takes the steps of a like call that came before or after.
 inline constexpr std::uint32_t kStampUnit = 1U << 24U;
 
+/// The bit below them says that a call which a schedule may run is in place.
+inline constexpr std::uint32_t kInPlaceMark = kStampUnit / 2;
+
 constexpr void stamp(kernels::Signature& call, std::uint64_t ordinal) {
   call.detail += static_cast<std::uint32_t>(ordinal) * kStampUnit;
 }
@@ -67,7 +70,7 @@ constexpr std::uint32_t stamp_of(const kernels::Signature& call) {
   return call.detail / kStampUnit;
 }
 constexpr std::uint32_t detail_of(const kernels::Signature& call) {
-  return call.detail % kStampUnit;
+  return call.detail % kInPlaceMark;
 }
 
 /// "allreduce of 1024 float, sum"

@@ -32,6 +32,12 @@ std::optional<Difference> first_difference(const kernels::Signature& a,
   }
   if (a.op != b.op) return difference("operator", a.op, b.op);
   if (a.detail == b.detail) return std::nullopt;
+  if (((a.detail ^ b.detail) & kInPlaceMark) != 0 && stamp_of(a) == stamp_of(b)) {
+    const auto use = [](std::uint32_t detail) {
+      return (detail & kInPlaceMark) != 0 ? "them in place" : "them out of place";
+    };
+    return difference("buffers of a scheduled call", use(a.detail), use(b.detail));
+  }
   if (detail_of(a) == detail_of(b)) {
     return difference("number of collectives so far (modulo 256)", stamp_of(a), stamp_of(b));
   }

@@ -129,6 +129,12 @@ JobInfo lay_out_job(Mesh& mesh, backend::Device& device, const std::vector<RankF
     const int share = std::min(capabilities.max_thread_blocks / mesh.ranks(), kMaxChannels / 2);
     capabilities.channels = std::max(capabilities.channels, share);
   }
+  // A CPU's thread blocks are fibers, so it can have as many as a schedule needs.
+  for (const Schedule& schedule : settings.schedules()) {
+    int& most = machine.capabilities.max_thread_blocks;
+    if (!device.info().is_gpu() && std::ssize(schedule.gpus) == mesh.ranks())
+      most = std::max(most, schedule.thread_blocks);
+  }
   machine = among_hosts(settings.applied_to(std::move(machine)), hosts_of(mesh, places));
   place_by_bus_id(machine, bus_ids, places);
 

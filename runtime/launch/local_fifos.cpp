@@ -71,7 +71,8 @@ Bytes LocalFifos::slots_bytes(Protocol protocol) const {
 LocalFifos::End& LocalFifos::end_of(const FifoId& fifo, bool sends) {
   End& end = ends_[{fifo, sends}];
   if (end.own.address == nullptr) {
-    end.own = arena_.take(sends ? kHeadBytes : kernels::kHeadersBytes + slots_bytes(fifo.protocol));
+    const Bytes slots = fifo.has_slots() ? slots_bytes(fifo.protocol) : 0_B;
+    end.own = arena_.take(sends ? kHeadBytes : kernels::kHeadersBytes + slots);
   }
   return end;
 }
@@ -146,11 +147,11 @@ std::vector<kernels::Endpoint> LocalFifos::connect(std::span<const FifoUse> uses
     const End& end = end_of(use.fifo, use.sends);
     std::byte* receivers = use.sends ? end.theirs : end.own.address;
     std::byte* senders = use.sends ? end.own.address : end.theirs;
+    const Bytes slot = use.fifo.has_slots() ? slot_bytes(fifo_bytes_[use.fifo.protocol]) : 0_B;
     endpoints.push_back({.slots = receivers + kernels::kHeadersBytes.count,
                          .headers = reinterpret_cast<kernels::SlotHeader*>(receivers),
                          .head = reinterpret_cast<std::uint64_t*>(senders),
-                         .slot_bytes = static_cast<std::uint32_t>(
-                             slot_bytes(fifo_bytes_[use.fifo.protocol]).count)});
+                         .slot_bytes = static_cast<std::uint32_t>(slot.count)});
   }
   return endpoints;
 }

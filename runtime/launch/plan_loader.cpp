@@ -1,5 +1,8 @@
 #include "runtime/launch/plan_loader.hpp"
 
+#include <algorithm>
+#include <bit>
+
 namespace lockstep::runtime {
 namespace {
 
@@ -21,26 +24,39 @@ PlanLoader::PlanLoader(Mesh& mesh, backend::Device& device, const JobInfo& job, 
       setting_{topology_.order_table(),
                stored_at<Rank>(arena_.store(std::as_bytes(topology_.order_table()))),
                topology_.ranks()} {
+  // Allocating later could wait for a peer's kernel, which is waiting for this rank's.
+  if (job.shares_context) reserve_scratch(kMaxScratch);
   // The CPU has no use for short kernels: its interpreter costs little, and copies with memcpy.
   if (!device.info().is_gpu() || topology_.nodes() > 1 || topology_.ranks() > kShortRanks) return;
   setting_.endpoint_table = stored_at<kernels::Endpoint>(
       arena_.take(Bytes{sizeof(kernels::Endpoint)} * kernels::kEndpointTableSize));
 }
 
+/// A communicator's launches run one after another, so its plans can all use the same scratch.
+/// Those that were loaded before it grew keep the smaller one.
+void PlanLoader::reserve_scratch(Bytes size) {
+  if (size <= scratch_bytes_) return;
+  scratch_bytes_ = {std::bit_ceil(size.count)};
+  setting_.scratch = arena_.take(scratch_bytes_).address;
+}
+
 void PlanLoader::keep(std::span<const FifoUse> uses,
                       const std::vector<kernels::Endpoint>& endpoints) {
   kernels::Endpoint* table = setting_.endpoint_table;
+  const auto in_table = [&](const FifoUse& use) {
+    return table != nullptr && use.fifo.has_slots();
+  };
   auto* fresh =
-      table != nullptr
+      std::ranges::all_of(uses, in_table)
           ? nullptr
           : stored_at<kernels::Endpoint>(arena_.take(Bytes{std::span(endpoints).size_bytes()}));
   std::map<kernels::Endpoint*, kernels::Endpoint> by_place;
   for (std::size_t i = 0; i < uses.size(); ++i) {
     const auto& [fifo, sends, thread_block, port] = uses[i];
     kernels::Endpoint* place =
-        table == nullptr ? fresh + i
-                         : table + kernels::place_in_table(fifo.protocol, fifo.channel, sends,
-                                                           sends ? fifo.receiver : fifo.sender);
+        !in_table(uses[i]) ? fresh + i
+                           : table + kernels::place_in_table(fifo.protocol, fifo.channel, sends,
+                                                             sends ? fifo.receiver : fifo.sender);
     by_place[endpoints_[{fifo, sends}] = place] = endpoints[i];
   }
   // One copy for each run of neighbours. What lies between two runs may be in use.
@@ -90,6 +106,7 @@ std::vector<kernels::Endpoint*> PlanLoader::endpoints_of(const Plan& plan) {
 
 std::shared_ptr<const LoadedPlan> PlanLoader::load(Plan plan, std::span<const Call> group) {
   const auto loaded = std::make_shared<LoadedPlan>();
+  reserve_scratch(scratch_end(plan));
   loaded->on_device = {plan, endpoints_of(plan), setting_, [&](std::span<const std::byte> image) {
                          return (loaded->storage = arena_.store(image)).address;
                        }};

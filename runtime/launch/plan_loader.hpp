@@ -27,6 +27,7 @@ class PlanLoader {
  private:
   void keep(std::span<const FifoUse> uses, const std::vector<kernels::Endpoint>& endpoints);
   void add_proxied_endpoints(const Plan& plan, std::vector<kernels::Endpoint*>& by_port);
+  void reserve_scratch(Bytes size);
 
   const Topology& topology_;
   RemoteFifos* remote_;
@@ -34,6 +35,7 @@ class PlanLoader {
   backend::Device& device_;
   Arena arena_;
   kernels::PlanSetting setting_;
+  Bytes scratch_bytes_;                                              ///< at `setting_.scratch`
   std::map<std::pair<FifoId, bool>, kernels::Endpoint*> endpoints_;  ///< on the device
   std::map<const kernels::SlotHeader*, kernels::Endpoint*>
       proxied_;  ///< likewise, by their headers

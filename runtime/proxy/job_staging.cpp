@@ -8,7 +8,7 @@
 namespace lockstep::runtime {
 namespace {
 
-/// The cost model reads every rank's plan, so beyond this many it is asked only at some sizes.
+/// Each size is in a band of its own, so beyond this many ranks only some sizes are selected for.
 constexpr int kMostRanksPricedAtEachSize = 512;
 
 /// One collective's choice at each size.

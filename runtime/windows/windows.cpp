@@ -166,7 +166,7 @@ void Windows::bind(Call& call, kernels::Binding& binding) const {
   if (call.collective == Collective::reducescatter) output = input;
   const std::uint64_t places =
       hash_of(input.window->number, input.offset.count, output.window->number, output.offset.count);
-  binding.signature.detail = 1U | static_cast<std::uint32_t>(places % kStampUnit);
+  binding.signature.detail = 1U | static_cast<std::uint32_t>(places % kInPlaceMark);
 }
 
 const SymmetricWindow& Windows::at(const void* handle) const {

@@ -88,6 +88,11 @@ TEST_P(Conformance, CallsBackToBack) {
   }
 }
 
+TEST_P(Conformance, ASchedulesThreadBlocksWaitForEachOther) {
+  EmulatedRig rig = rig_of({3});
+  EXPECT_THAT(schedule_failures(rig), IsEmpty());
+}
+
 TEST_P(Conformance, ARankThatDisagreesIsNamed) {
   for (const Choice& base : choices_for(Collective::allreduce)) {
     for (const check::Case& theirs :

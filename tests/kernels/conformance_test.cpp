@@ -185,5 +185,10 @@ TEST_P(GpuConformance, EveryCollectiveUnderEveryChoice) {
 
 INSTANTIATE_TEST_SUITE_P(Ranks, GpuConformance, testing::Values(2, 3, 4, 8));
 
+TEST(Schedules, RunOnThePlainCpu) {
+  Rig rig(job_of(small_fifo_machine(), {3}));
+  EXPECT_THAT(schedule_failures(rig), IsEmpty());
+}
+
 }  // namespace
 }  // namespace lockstep::test

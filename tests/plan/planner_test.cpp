@@ -45,17 +45,17 @@ TEST(Planner, ProvesEveryCollectiveOnUnevenNodes) {
 TEST(Planner, ProvesOddRankAndElementCounts) {
   for (const int ranks : {1, 3, 5, 7}) {
     for (const int count : {0, 1, ranks - 1, 9'999'999}) {
-      EXPECT_EQ(prove_every_choice(laid_out({ranks}), Collective::allreduce, 4_B * count), 12);
+      EXPECT_EQ(prove_every_choice(laid_out({ranks}), Collective::allreduce, 4_B * count), 18);
       EXPECT_EQ(prove_every_choice(laid_out({ranks}), Collective::allgather, 4_B * count * ranks),
-                6);
+                9);
     }
   }
 }
 
 TEST(Planner, ProvesSizesPastThirtyTwoBits) {
   const Topology topology = laid_out({4, 4});
-  EXPECT_EQ(prove_every_choice(topology, Collective::allgather, 4_GiB), 9);
-  EXPECT_EQ(prove_every_choice(topology, Collective::allreduce, 2_GiB + 1_B, DataType::int8), 15);
+  EXPECT_EQ(prove_every_choice(topology, Collective::allgather, 4_GiB), 12);
+  EXPECT_EQ(prove_every_choice(topology, Collective::allreduce, 2_GiB + 1_B, DataType::int8), 21);
 }
 
 TEST(Planner, ProvesAllGatherWhereverRanksArePlaced) {
@@ -64,7 +64,7 @@ TEST(Planner, ProvesAllGatherWhereverRanksArePlaced) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat
   for (int shuffle = 0; shuffle < 20; ++shuffle) {
     std::ranges::shuffle(places, random);
-    EXPECT_EQ(prove_every_choice({machine, places}, Collective::allgather, 48_KiB), 9);
+    EXPECT_EQ(prove_every_choice({machine, places}, Collective::allgather, 48_KiB), 12);
   }
 }
 
@@ -78,7 +78,7 @@ TEST(Planner, ProvesDirectWithMorePeersThanAnInstructionHasPorts) {
 TEST(Planner, ProvesAFifoThatIsNoPowerOfTwo) {
   Machine machine = test::mesh_machine(8);
   machine.capabilities.fifo_bytes = {1'000'000_B, 1'000'000_B, 1'000'000_B};
-  EXPECT_EQ(prove_every_choice(laid_out({3, 3}, machine), Collective::allreduce, 1_GiB), 15);
+  EXPECT_EQ(prove_every_choice(laid_out({3, 3}, machine), Collective::allreduce, 1_GiB), 21);
 }
 
 TEST(Planner, RingPlanGrowsWithNeitherMessageNorRanks) {

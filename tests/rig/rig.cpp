@@ -3,7 +3,9 @@
 #include "backend/cpu/cpu_device.hpp"
 #include "base/hash.hpp"
 #include "model/names.hpp"
+#include "model/schedule/translation.hpp"
 #include "tests/support/machines.hpp"
+#include "tests/support/schedules.hpp"
 
 namespace lockstep::test {
 
@@ -97,7 +99,8 @@ std::span<const kernels::ThreadBlockStatus> Rig::thread_block_status(int rank) c
 
 const Rig::Fifo& Rig::fifo(const FifoId& id) {
   if (const auto found = fifos_.find(id); found != fifos_.end()) return found->second;
-  const Bytes slot = slot_bytes(topology_.capabilities().fifo_bytes[id.protocol]);
+  const Bytes slot =
+      id.has_slots() ? slot_bytes(topology_.capabilities().fifo_bytes[id.protocol]) : 0_B;
   std::vector<kernels::SlotHeader> headers(kFifoSlots);
   for (std::uint64_t back = 1; back <= std::min(first_step_, kFifoSlots); ++back) {
     headers[slot_of(first_step_ - back)] = kernels::SlotHeader::of({}, first_step_ - back);
@@ -121,7 +124,7 @@ const Rig::Fifo& Rig::fifo(const FifoId& id) {
 kernels::Endpoint* Rig::place(const FifoId& id, bool sends, const kernels::Endpoint& end) {
   const Rank owner = sends ? id.sender : id.receiver;
   kernels::Endpoint* table = ranks_[index(owner)].setting.endpoint_table;
-  if (table == nullptr) return upload(owner, &Member::own, std::vector{end});
+  if (table == nullptr || !id.has_slots()) return upload(owner, &Member::own, std::vector{end});
   table += kernels::place_in_table(id.protocol, id.channel, sends, sends ? id.receiver : id.sender);
   device(index(owner))
       .copy_now({reinterpret_cast<std::byte*>(table),
@@ -135,8 +138,9 @@ kernels::Launch Rig::load(const Plan& plan, const kernels::Binding& binding) {
   for (const FifoUse& use : fifo_uses(plan)) {
     endpoints[use.port] = use.sends ? fifo(use.fifo).sender : fifo(use.fifo).receiver;
   }
-  const Member& member = ranks_[index(plan.rank)];
+  Member& member = ranks_[index(plan.rank)];
   kernels::PlanSetting setting = member.setting;
+  setting.scratch = member.staging.take(scratch_end(plan));
   if (!lowers(plan.rank)) setting.endpoint_table = nullptr;
   const kernels::DevicePlan loaded(plan, endpoints, setting, [&](std::span<const std::byte> bytes) {
     return upload(plan.rank, &Member::staging, std::vector(bytes.begin(), bytes.end()));
@@ -184,7 +188,9 @@ Rig::Staged Rig::stage(const std::vector<check::Case>& cases, Choice choice, std
           upload(Rank{rank}, &Member::staging, std::vector{binding.scalar}));
     }
     adjust(binding);
-    staged.launches.push_back(load(plan(topology_, call, choice, Rank{rank}), binding));
+    Call stated = call;
+    if (choice.schedule != nullptr) stated.in_place = InPlace::yes;
+    staged.launches.push_back(load(plan(topology_, stated, choice, Rank{rank}), binding));
   }
   return staged;
 }
@@ -285,6 +291,22 @@ std::vector<std::string> type_failures(Rig& rig) {
         one.placement.in_place = true;
         if (can_overlay) run_case(rig, one, choice, ++seed, failures);
       }
+    }
+  }
+  return failures;
+}
+
+std::vector<std::string> schedule_failures(Rig& rig) {
+  std::vector<std::string> failures;
+  for (const Protocol protocol : every<Protocol>()) {
+    const Schedule schedule = parse_schedule(all_pairs_schedule(3, 2, name_of(protocol)), "pairs");
+    const Bytes slice = largest_slice(schedule, rig.topology().capabilities());
+    for (const Bytes chunk : {20_B, slice * 3 + 4_B}) {
+      const check::Case one{.count = chunk / 4_B * schedule.chunks,
+                            .placement = {.in_place = true}};
+      std::string fault = rig.run(
+          one, {.algorithm = Algorithm::schedule, .protocol = protocol, .schedule = &schedule});
+      if (!fault.empty()) failures.push_back(std::move(fault));
     }
   }
   return failures;

@@ -115,6 +115,9 @@ std::vector<std::string> conformance_failures(Rig& rig, Bytes large, int stride 
 /// Likewise for every collective, choice and type, in place and out of place.
 std::vector<std::string> type_failures(Rig& rig);
 
+/// Likewise for a schedule that has scratch and waits, whole and sliced. The job has three ranks.
+std::vector<std::string> schedule_failures(Rig& rig);
+
 /// Likewise for every type and operator.
 std::vector<std::string> arithmetic_failures(Rig& rig, Choice choice);
 

@@ -65,7 +65,7 @@ TEST(Select, MeteredCostsDecideTheVariantAndTheChannels) {
   Machine coarse = preset("mi355x");
   coarse.capabilities.channel_grain = {1_MiB, 1_MiB, 1_MiB};
   const auto channels = [&] {
-    const Selection job(coarse, 1, 8, {});
+    const Selection job(coarse, 1, 8, Settings::from({{"NCCL_ALGO", "direct"}}));
     const Call call = job.call(allreduce, 256_KiB);
     return channels_used(job.topology(), call, job.select(call));
   };
@@ -144,7 +144,7 @@ TEST(Select, ReproducibleModeOutranksEveryTable) {
       under_table("allreduce,0,-1,ring,ll,-1,-1,-1", {{"LOCKSTEP_REPRODUCIBLE", "1"}});
   for (const Collective collective : {allreduce, reducescatter, reduce}) {
     for (const Bytes size : {64_B, 1_MiB, 1_GiB})
-      EXPECT_TRUE(reduces_in_rank_order(job.select(collective, size).algorithm));
+      EXPECT_TRUE(traits_of(job.select(collective, size).algorithm).reduces_in_rank_order);
   }
   EXPECT_EQ(job.select(allgather, 1_GiB).algorithm, Algorithm::ring);
 }
@@ -189,11 +189,14 @@ TEST(Explain, ShowsAnImpossibleRuleAndTheSettingThatWon) {
 }
 
 TEST(Select, WithoutPxnKeepsToTheRailsWhereItCan) {
-  const Selection with_pxn("mi355x", 2, 8, {{"NCCL_CROSS_NIC", "0"}});
-  const Selection without("mi355x", 2, 8, {{"NCCL_CROSS_NIC", "0"}, {"NCCL_PXN_DISABLE", "1"}});
-  EXPECT_EQ(with_pxn.select(allgather, 1_MiB).algorithm, Algorithm::direct);
-  EXPECT_NE(without.select(allgather, 1_MiB).algorithm, Algorithm::direct);
-  EXPECT_EQ(without.select(alltoall, 1_MiB).algorithm, Algorithm::direct);
+  const Selection with_pxn("mi355x", 2, 8, {{"NCCL_CROSS_NIC", "0"}, {"LOCKSTEP_TABLE", "rccl"}});
+  const Selection without(
+      "mi355x", 2, 8,
+      {{"NCCL_CROSS_NIC", "0"}, {"NCCL_PXN_DISABLE", "1"}, {"LOCKSTEP_TABLE", "rccl"}});
+  EXPECT_EQ(with_pxn.select(allgather, 1_KiB).algorithm, Algorithm::direct);
+  EXPECT_NE(without.select(allgather, 1_KiB).algorithm, Algorithm::direct);
+  EXPECT_EQ(without.select(alltoall, 1_MiB).algorithm, Algorithm::rail);
+  EXPECT_EQ(without.select(gather, 1_MiB).algorithm, Algorithm::direct);
 }
 
 TEST(Explain, BadChoicesExitWith2) {
@@ -206,13 +209,72 @@ TEST(Explain, BadChoicesExitWith2) {
   }
 }
 
-TEST(Explain, SaysWhenItTimesOneMessageAndNotTheCall) {
-  const auto explained = [](std::string_view collective) {
-    return test::run_lockstep(fmt::format("explain {} --machine mi300x --bytes 1M", collective))
-        .out;
+TEST(Explain, TimesAWholeAllToAllV) {
+  const Selection job("mi355x", 2, 8);
+  const Explanation told = job.explain(alltoallv, 1_GiB);
+  // Half of each rank's bytes cross its NIC, at 50 GB/s. No message is over 1.5 times the even
+  // share.
+  EXPECT_GT(told.cost.time, 512_MiB / Rate::gb_per_s(50));
+  EXPECT_LT(told.cost.time, 1.5 * job.explain(alltoall, 1_GiB).cost.time);
+}
+
+TEST(Explain, SaysHowFarTheChoiceIsFromTheBound) {
+  const auto json = nlohmann::json::parse(
+      test::run_lockstep("explain alltoall --machine mi355x --nodes 2 --bytes 1G --format json")
+          .out);
+  EXPECT_NEAR(json["bound_us"].get<double>(), (512_MiB / Rate::gb_per_s(50)).count(), 1);
+  EXPECT_EQ(json["bound_by"], "the NICs of node 0");
+  EXPECT_GT(json["over_bound"], 1);
+  EXPECT_DOUBLE_EQ(json["over_bound"].get<double>() * json["bound_us"].get<double>(),
+                   json["predicted_us"].get<double>());
+}
+
+TEST(Bands, AreFourToADoublingAndEndAtEachPowerOfTwo) {
+  EXPECT_EQ(band_top(0_B), 16_B);
+  EXPECT_EQ(band_top(1_MiB), 1_MiB);
+  EXPECT_EQ(band_top(1_MiB + 1_B), 1280_KiB);
+  EXPECT_EQ(band_top(2_MiB - 1_B), 2_MiB);
+}
+
+TEST(Bands, AreWorkedOutOnceAndInAnyOrder) {
+  const Topology topology(preset("mi355x"), 2, 8);
+  const std::vector<Choice> rivals{{Algorithm::ring}, {Algorithm::butterfly, Protocol::ll}};
+  const SizeBands bands(topology);
+  const auto standings = [&](const SizeBands& of, std::uint64_t count) {
+    return &of.standings({.count = count}, rivals, 1);
   };
-  EXPECT_THAT(explained("alltoallv"), testing::HasSubstr("largest message alone"));
-  EXPECT_THAT(explained("alltoall"), testing::Not(testing::HasSubstr("message alone")));
+  EXPECT_EQ(standings(bands, 1030), standings(bands, 1280));
+  EXPECT_NE(standings(bands, 1030), standings(bands, 1281));
+  const SizeBands of_another_rank(topology);
+  EXPECT_EQ(standings(of_another_rank, 1200)->back().score, standings(bands, 1030)->back().score);
+}
+
+TEST(Select, TakesFewHopsForSmallCallsOnManyNodes) {
+  const Selection job("mi355x", 48, 8);
+  const auto time = [&](Collective collective, Bytes size) {
+    return job.explain(collective, size).cost.time;
+  };
+  EXPECT_LE(time(broadcast, 8_B), time(allreduce, 8_B));
+  EXPECT_LE(time(allgather, 24_KiB), 1.25 * time(allreduce, 24_KiB));
+  EXPECT_EQ(job.select(alltoall, 24_KiB).algorithm, Algorithm::rail);
+}
+
+TEST(Select, OfTwoChoicesThatAreAsFastTakesTheOneWithFewerConnections) {
+  Machine machine = preset("h100");
+  machine.performance.launch = Time{1e6};
+  EXPECT_EQ(Selection(machine, 8, 8, {}).select(reducescatter, 1_KiB).algorithm, Algorithm::ring);
+  EXPECT_NE(Selection("h100", 8, 8).select(reducescatter, 1_KiB).algorithm, Algorithm::ring);
+}
+
+TEST(Select, FollowsRcclsRulesBetweenNodesOnlyIfAsked) {
+  const auto algorithm = [](const Settings& settings) {
+    return Selection(preset("mi355x"), 2, 8, settings).select(allgather, 4_MiB).algorithm;
+  };
+  EXPECT_EQ(algorithm({}), Algorithm::hierarchical);
+  EXPECT_EQ(algorithm(Settings::from({{"LOCKSTEP_TABLE", "rccl"}})), Algorithm::direct);
+  EXPECT_EQ(algorithm(Settings::from({{"RCCL_DIRECT_ALLGATHER_DISABLE", "0"}})), Algorithm::direct);
+  EXPECT_EQ(algorithm(Settings::from({{"RCCL_DIRECT_ALLGATHER_THRESHOLD", "4194304"}})),
+            Algorithm::direct);
 }
 
 }  // namespace

@@ -29,7 +29,9 @@ struct Edge {
 void expect_edge(const Edge& edge) {
   SCOPED_TRACE(fmt::format("{} {}x{} {} {}", edge.machine, edge.nodes, edge.ranks_per_node,
                            edge.collective, readable(edge.ceiling)));
-  const Selection job(edge.machine, edge.nodes, edge.ranks_per_node, edge.variables);
+  Variables variables = edge.variables;
+  if (edge.nodes > 1 && edge.collective == allgather) variables.emplace("LOCKSTEP_TABLE", "rccl");
+  const Selection job(edge.machine, edge.nodes, edge.ranks_per_node, variables);
   Call call = job.call(edge.collective, edge.ceiling);
   const auto expect = [&](const std::string& asked) {
     const std::size_t slash = asked.find('/');
@@ -178,7 +180,8 @@ TEST(Thresholds, DirectAllGather) {
 }
 
 TEST(Thresholds, DirectAllGatherEndsAtEightNodesOnAinic) {
-  const auto is_direct = [](bool ainic, int nodes, const Variables& variables) {
+  const auto is_direct = [](bool ainic, int nodes, Variables variables) {
+    variables.emplace("LOCKSTEP_TABLE", "rccl");
     Machine machine = preset("mi355x");
     for (Nic& nic : machine.nics) nic.ainic = ainic;
     return Selection(machine, nodes, 8, Settings::from(variables))
@@ -191,9 +194,9 @@ TEST(Thresholds, DirectAllGatherEndsAtEightNodesOnAinic) {
   EXPECT_TRUE(is_direct(true, 9, {{"RCCL_DIRECT_ALLGATHER_DISABLE", "0"}}));
 }
 
-TEST(Thresholds, TheModelMayNotConnectMoreThan64RanksToEachOther) {
-  const Selection most("h100", 64, 1);
-  const Selection more("h100", 65, 1);
+TEST(Thresholds, TheModelMayNotConnectMoreThan1024RanksToEachOther) {
+  const Selection most("h100", 1024, 1);
+  const Selection more("h100", 1025, 1);
   EXPECT_EQ(first_rule(most, most.call(allreduce, 1_KiB)), "no rule");
   EXPECT_THAT(first_rule(more, more.call(allreduce, 1_KiB)), HasSubstr("anything but direct"));
 }

@@ -193,7 +193,8 @@ TEST(SimCommand, BadInputExitsWithTwoAndNamesTheCause) {
       {"allreduce --fault meteor:1", "unknown fault 'meteor'"},
       {"allreduce --placement diagonal", "unknown placement"},
       {"allreduce --nodes 1,2 --trace t.json", "--trace takes one shape"},
-      {"allreduce --nodes 128 --algo ring --proto simple --exact", "it would take about"},
+      {"allreduce --nodes 128 --algo ring --proto simple --channels 64 --exact",
+       "it would take about"},
       {"alltoall --nodes 1024 --algo direct --proto simple", "it would need about"},
   };
   for (const auto& [arguments, cause] : cases) {

@@ -10,6 +10,9 @@
 namespace lockstep::tuner {
 namespace {
 
+/// Beyond this, an explanation does not price a dropped candidate whose plan grows with the job.
+constexpr int kMostRanksPricedInVain = 4096;
+
 Members forced_members(const Forced& forced, Collective collective) {
   const auto named = forced.named.find(collective);
   return named == forced.named.end() ? forced.usual : named->second;
@@ -63,13 +66,20 @@ bool changes_rails_over_pcie(const Topology& topology) {
 class CandidateFilter {
  public:
   CandidateFilter(const Topology& topology, const Settings& settings, const Call& call,
-                  const Situation& situation, bool explaining)
+                  const Situation& situation, const SizeBands& bands, bool explaining)
       : topology_(topology),
         settings_(settings),
         call_(call),
         situation_(situation),
+        bands_(bands),
         explaining_(explaining) {
     for (const Choice choice : choices_for(call.collective)) entries_.push_back({{choice}});
+    for (const Schedule& schedule : settings.schedules()) {
+      if (schedule.collective != call.collective) continue;
+      entries_.push_back({{{.algorithm = Algorithm::schedule,
+                            .protocol = schedule.protocol,
+                            .schedule = &schedule}}});
+    }
   }
 
   /// False if no candidate can run.
@@ -77,6 +87,7 @@ class CandidateFilter {
     drop_unrunnable();
     apply_settings();
     if (left() == 0) return false;
+    if (take_schedule()) return true;
     keep_to_rails();
     keep_off_degraded_links();
     apply_tables();
@@ -119,13 +130,15 @@ class CandidateFilter {
   ChoiceSet standing_set() const;
   void drop_unrunnable();
   void apply_settings();
+  bool take_schedule();
   void keep_to_rails();
   void keep_off_degraded_links();
   void apply_tables();
   bool apply_rule(const Table& table, const Rule& rule);
   void give_channels(int channels);
   void apply_model();
-  void widen(Entry& entry) const;
+  void pass_over_doubtful();
+  bool tunes_channels() const;
   std::optional<int> least_channels() const {
     return is_stock(call_.collective) ? settings_.min_channels() : std::nullopt;
   }
@@ -135,6 +148,7 @@ class CandidateFilter {
   const Settings& settings_;
   const Call& call_;
   const Situation& situation_;
+  const SizeBands& bands_;
   bool explaining_;
   std::vector<Entry> entries_;
   ChoiceSet before_tables_;
@@ -201,7 +215,7 @@ void CandidateFilter::apply_settings() {
   if (settings_.reproducible && reduces(call_.collective)) {
     narrow(
         Decider::forced,
-        [](const Entry& entry) { return reduces_in_rank_order(entry.choice.algorithm); },
+        [](const Entry& entry) { return traits_of(entry.choice.algorithm).reduces_in_rank_order; },
         [](const Entry&) { return "LOCKSTEP_REPRODUCIBLE=1, and its order of reduction varies"; });
     note([] { return "LOCKSTEP_REPRODUCIBLE=1 forces reduction in rank order"; });
   }
@@ -209,10 +223,24 @@ void CandidateFilter::apply_settings() {
     note([&] { return fmt::format("--channels forces {}", *settings_.channels); });
 }
 
+/// The user gave the schedules, so the first that fits the call comes before any table.
+bool CandidateFilter::take_schedule() {
+  const auto first = std::ranges::find_if(entries_, [](const Entry& entry) {
+    return entry.standing && entry.choice.schedule != nullptr;
+  });
+  if (first == entries_.end()) return false;
+  const auto why = [&](const auto&...) {
+    return fmt::format("the schedule {} is for this call", first->choice.schedule->origin);
+  };
+  narrow(Decider::forced, [&](const Entry& entry) { return &entry == &*first; }, why);
+  note(why);
+  return true;
+}
+
 /// The tables were measured with PXN or with joined rails, so this comes before them.
 void CandidateFilter::keep_to_rails() {
   const auto keeps = [](const Entry& entry) {
-    return entry.standing && entry.choice.algorithm != Algorithm::direct;
+    return entry.standing && !traits_of(entry.choice.algorithm).reaches_all_ranks;
   };
   if (!changes_rails_over_pcie(topology_) || std::ranges::none_of(entries_, keeps)) return;
   const auto why = [](const auto&...) {
@@ -226,9 +254,10 @@ void CandidateFilter::keep_off_degraded_links() {
   const auto is_bad_link = [&](const DegradedPart& part) {
     return !part.nic && part.node < topology_.nodes() && part.speed < kLeastUsefulSpeed;
   };
-  const auto keeps = [](const Entry& entry) {
-    const Algorithm algorithm = entry.choice.algorithm;
-    return entry.standing && (algorithm == Algorithm::ring || algorithm == Algorithm::tree);
+  const auto keeps = [&](const Entry& entry) {
+    const Traits& traits = traits_of(entry.choice.algorithm);
+    return entry.standing &&
+           (traits.follows_rings || (traits.follows_chains && !has_root(call_.collective)));
   };
   if (std::ranges::none_of(topology_.machine().degraded, is_bad_link) ||
       std::ranges::none_of(entries_, keeps)) {
@@ -248,6 +277,7 @@ void CandidateFilter::apply_tables() {
   };
   if (settings_.table && (settles(*settings_.table) || settings_.table->replace)) return;
   for (const Table& table : shipped_tables()) {
+    if (table.origin == kRcclRules && !settings_.asks_for_rccl_rules()) continue;
     if (settles(table)) return;
   }
 }
@@ -301,29 +331,10 @@ void CandidateFilter::give_channels(int channels) {
   }
 }
 
-/// The planner's channels are those that RCCL would take. Where the machine knows what Lockstep's
-/// own kernels cost, a direct collective in one node doubles them for as long as that pays.
-void CandidateFilter::widen(Entry& entry) const {
-  constexpr double kLeastGain = 1.03;
-  if (!topology_.machine().performance.metered || topology_.nodes() > 1 ||
-      entry.choice.algorithm != Algorithm::direct || entry.choice.channels != 0 ||
-      is_point_to_point(call_.collective)) {
-    return;
-  }
-  entry.cost = price(entry.choice);
-  for (Choice wider = entry.choice;; entry.choice = wider) {
-    wider.channels = 2 * channels_used(topology_, call_, entry.choice);
-    if (wider.channels > topology_.capabilities().channels || obstacle(topology_, call_, wider))
-      return;
-    const Cost cost = price(wider);
-    if (cost.time * kLeastGain > entry.cost->time) return;
-    entry.cost = cost;
-  }
-}
-
-void CandidateFilter::apply_model() {
-  // The engines' figures are assumed, so the model may not prefer them to what has been measured.
-  const auto by_kernel = [](const Entry& entry) { return entry.choice.algorithm != Algorithm::ce; };
+void CandidateFilter::pass_over_doubtful() {
+  const auto by_kernel = [](const Entry& entry) {
+    return !traits_of(entry.choice.algorithm).on_engines;
+  };
   if (forced_choices(settings_, call_.collective).algorithms == kEverything &&
       std::ranges::any_of(entries_, [&](const Entry& e) { return e.standing && by_kernel(e); })) {
     narrow(Decider::model, by_kernel,
@@ -334,25 +345,47 @@ void CandidateFilter::apply_model() {
         Decider::model, [](const Entry& entry) { return entry.choice.protocol != Protocol::ll128; },
         [](const Entry&) { return "PCIe may not deliver its lines whole"; });
   }
-  const std::ptrdiff_t rivals = left();
-  for (Entry& entry : entries_) {
-    if (entry.standing) widen(entry);
+}
+
+/// A machine whose costs are all fitted to RCCL's logs keeps RCCL's channels for a choice that was
+/// asked for, so that it still predicts those logs.
+bool CandidateFilter::tunes_channels() const {
+  return !is_point_to_point(call_.collective) &&
+         (topology_.machine().performance.metered ||
+          (left() > 1 && forced_choices(settings_, call_.collective).algorithms == kEverything));
+}
+
+void CandidateFilter::apply_model() {
+  pass_over_doubtful();
+  std::vector<Choice> rivals;
+  for (const Entry& entry : entries_) {
+    if (entry.standing) rivals.push_back(entry.choice);
   }
-  if (rivals == 1) return;
-  const Entry* best = nullptr;
-  for (Entry& entry : entries_) {
-    if (!entry.standing) continue;
-    if (!entry.cost) entry.cost = price(entry.choice);
-    if (best == nullptr || entry.cost->time < best->cost->time) best = &entry;
+  const bool tunes = tunes_channels();
+  if (rivals.size() == 1 && (!tunes || rivals[0].channels > 0)) return;
+  const std::vector<Standing>& standings = bands_.standings(
+      call_, rivals,
+      tunes ? std::optional(std::max(least_channels().value_or(1), 1)) : std::nullopt);
+  const Standing& best = *std::ranges::min_element(standings, {}, &Standing::score);
+  if (best.choice != rivals[&best - standings.data()]) told_.channels_by = Decider::model;
+
+  std::vector<const Standing*> standing_of(entries_.size());
+  for (std::size_t i = 0, next = 0; i < entries_.size(); ++i) {
+    if (entries_[i].standing) entries_[i].choice = (standing_of[i] = &standings[next++])->choice;
   }
   narrow(
-      Decider::model, [&](const Entry& entry) { return &entry == best; },
+      Decider::model, [&](const Entry& entry) { return entry.choice == best.choice; },
       [&](const Entry& entry) {
-        return fmt::format("predicted to take {:.2f} times as long",
-                           entry.cost->time / best->cost->time);
+        const Standing& own = *standing_of[&entry - entries_.data()];
+        return fmt::format("predicted to cost {}{:.2f} times as much",
+                           own.predicted ? "" : "at least ", own.score / best.score);
       });
+  if (rivals.size() == 1) return;
   note([&] {
-    return fmt::format("the cost model finds {} the fastest of {}", describe(best->choice), rivals);
+    const std::uint64_t blocks = situation_.bytes / std::max(situation_.message, 1_B);
+    return fmt::format("the cost model finds {} the best of {} for the band of sizes up to {}",
+                       describe(best.choice), rivals.size(),
+                       readable(band_top(situation_.message) * std::max<std::uint64_t>(blocks, 1)));
   });
 }
 
@@ -377,7 +410,11 @@ Explanation CandidateFilter::explanation() {
   }
   for (Entry& entry : entries_) {
     if (entry.runnable) {
-      if (!entry.cost) entry.cost = price(entry.choice);
+      const bool grows = traits_of(entry.choice.algorithm).reaches_all_ranks ||
+                         call_.collective == Collective::alltoall;
+      if (entry.standing || !grows || topology_.ranks() <= kMostRanksPricedInVain) {
+        entry.cost = price(entry.choice);
+      }
       entry.choice.channels = channels_used(topology_, call_, entry.choice);
     }
     if (entry.standing) std::tie(told_.choice, told_.cost) = std::tie(entry.choice, *entry.cost);
@@ -396,6 +433,8 @@ BadInput CandidateFilter::refusal() const {
       causes.push_back(entry.dropped);
     }
   }
+  if (causes.empty() && allowed.contains({Algorithm::schedule}))
+    causes = {fmt::format("no schedule is for {}", call_.collective)};
   if (causes.empty())
     causes = {fmt::format("{} has only {}", call_.collective, describe(existing))};
   causes.insert(causes.begin(), told_.reasons.begin(), told_.reasons.end());
@@ -440,15 +479,16 @@ std::optional<std::string> unheeded_setting(const Settings& settings, Collective
 }
 
 Choice decide(const Topology& topology, const Settings& settings, const Call& call,
-              const Situation& situation) {
-  CandidateFilter filter(topology, settings, call, situation, /*explaining=*/false);
+              const Situation& situation, const SizeBands& bands) {
+  CandidateFilter filter(topology, settings, call, situation, bands, /*explaining=*/false);
   return filter.run() ? filter.winner()
-                      : decide_with_reasons(topology, settings, call, situation).choice;
+                      : decide_with_reasons(topology, settings, call, situation, bands).choice;
 }
 
 Explanation decide_with_reasons(const Topology& topology, const Settings& settings,
-                                const Call& call, const Situation& situation) {
-  CandidateFilter filter(topology, settings, call, situation, /*explaining=*/true);
+                                const Call& call, const Situation& situation,
+                                const SizeBands& bands) {
+  CandidateFilter filter(topology, settings, call, situation, bands, /*explaining=*/true);
   if (!filter.run()) throw filter.refusal();
   return filter.explanation();
 }

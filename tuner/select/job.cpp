@@ -10,6 +10,21 @@ void JobOptions::ask_for_algorithms(std::string list) {
   registered |= find_named<Algorithm>(algorithms) == Algorithm::ce;
 }
 
+bool JobOptions::runs_in_place(const Settings& settings) const {
+  return in_place || (!schedule.empty() && !settings.schedules().front().out_of_place);
+}
+
+std::vector<Bytes> JobOptions::sizes_that_apply(const Settings& settings,
+                                                std::vector<Bytes> sizes) const {
+  if (schedule.empty()) return sizes;
+  const Schedule& forced = settings.schedules().front();
+  const Bytes last = sizes.back();
+  std::erase_if(sizes, [&](Bytes size) { return forced.size_misfit(size, type).has_value(); });
+  if (!sizes.empty()) return sizes;
+  throw BadInput("{} {}, so it cannot run {}", forced.origin,
+                 forced.size_misfit(last, type).value_or(""), readable(last));
+}
+
 bool JobOptions::allows(Choice choice) const {
   ChoiceSet allowed;
   if (!algorithms.empty()) allowed.algorithms = parse_algorithms(algorithms);
@@ -35,8 +50,18 @@ Settings JobOptions::read_settings() const {
     variables.erase("LOCKSTEP_TABLE");
     variables.erase("NCCL_TUNER_CONFIG_FILE");
   }
+  if (!schedule.empty()) {
+    variables.erase("NCCL_ALGO");
+    variables.erase("LOCKSTEP_SCHEDULES");
+  }
   Settings settings = applied_to(Settings::from(variables, std::move(skipped)));
   if (!table.empty()) settings.use_table(table);
+  if (!schedule.empty()) {
+    settings.loaded_schedules = std::make_shared<std::vector<Schedule>>(1, load_schedule(schedule));
+    settings.algorithms =
+        Forced::by_flag("--schedule", name_of(Algorithm::schedule), parse_algorithms);
+    settings.algorithms.origin = "--schedule";
+  }
   return settings;
 }
 
@@ -69,7 +94,13 @@ Call Job::call(Collective collective, Bytes size, Rank rank) const {
     throw BadInput("there is no rank {}: the job has ranks 0 to {}", rank, topology_.ranks() - 1);
   }
   if (size > kMaxBytes) throw BadInput("{} is more than {}", readable(size), readable(kMaxBytes));
-  return options_.call(collective, size, topology_.ranks(), rank);
+  Call made = options_.call(collective, size, topology_.ranks(), rank);
+  const Settings& settings = selector_.settings();
+  if (options_.in_place && !in_place_overlay(made, rank))
+    throw BadInput("{} cannot run in place", collective);
+  if (selector_.has_schedule_for(made) || !options_.schedule.empty())
+    made.in_place = options_.runs_in_place(settings) ? InPlace::yes : InPlace::no;
+  return made;
 }
 
 SelectedCall Job::select(Collective collective, Bytes size, Rank rank) const {
@@ -109,6 +140,7 @@ Explanation Job::explain(Collective collective, Bytes size) const {
 }
 
 Proof Job::prove(Collective collective, Bytes size, Depth depth) const {
+  require_provable(topology_, {});
   std::vector<std::vector<Call>> groups;
   std::vector<Plan> plans;
   for (int rank = 0; rank < topology_.ranks(); ++rank) {

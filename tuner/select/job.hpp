@@ -16,16 +16,24 @@ struct JobOptions {
   std::string algorithms;  ///< a list as the user wrote it; empty for any
   std::string protocols;
   std::optional<int> channels;
-  std::string table;  ///< a path; empty for the environment's table
+  std::string table;     ///< a path; empty for the environment's table
+  std::string schedule;  ///< the path of one that takes the place of every algorithm
   DataType type = DataType::float32;
   Operator op = Operator::sum;
   int root = 0;
   bool registered = false;  ///< the buffers lie in symmetric windows
+  bool in_place = false;    ///< it matters only to schedules
   bool stock = false;       ///< predict RCCL or NCCL rather than Lockstep
   bool graph = false;       ///< a graph replays the calls
 
   /// Sets `algorithms`. Copy engines need windows, so asking for `ce` alone also sets `registered`.
   void ask_for_algorithms(std::string list);
+
+  /// Whether calls are in place: if asked, or if the forced schedule runs no other way.
+  bool runs_in_place(const Settings& settings) const;
+  /// Those of `sizes` that the forced schedule is for, or all if there is none. Throws BadInput if
+  /// that leaves none.
+  std::vector<Bytes> sizes_that_apply(const Settings& settings, std::vector<Bytes> sizes) const;
 
   /// Whether the lists of algorithms and protocols allow it.
   bool allows(Choice choice) const;

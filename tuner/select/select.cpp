@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "model/algorithms/planner.hpp"
+#include "model/schedule/proof.hpp"
+#include "model/schedule/translation.hpp"
 #include "tuner/select/candidate_filter.hpp"
 #include "tuner/select/stock_explanation.hpp"
 
@@ -73,7 +76,20 @@ struct Selector::Request {
 Selector::Selector(const Topology& topology, Settings settings)
     : topology_(topology),
       settings_(std::move(settings)),
-      job_(job_situation(topology, settings_)) {}
+      job_(job_situation(topology, settings_)),
+      bands_(topology) {
+  for (const Schedule& schedule : settings_.schedules()) {
+    if (std::ssize(schedule.gpus) == topology.ranks() && !machine_obstacle(schedule, topology))
+      prove(schedule, topology);
+  }
+}
+
+bool Selector::has_schedule_for(Call call) const {
+  return std::ranges::any_of(settings_.schedules(), [&](const Schedule& schedule) {
+    call.in_place = schedule.in_place ? InPlace::yes : InPlace::no;
+    return !schedule.misfit(call, topology_.ranks());
+  });
+}
 
 Selector::Request Selector::request_for(const Call& call) const {
   const Path widest = topology_.ranks() == 1 ? Path::self : Path::local;
@@ -129,13 +145,13 @@ Choice Selector::remembered(const Request& request) const {
   const Key key{call.collective, call.sends.empty() ? call.count : call.sends.front().bytes.count,
                 call.type,       call.op,
                 call.root,       call.registered,
-                request.path};
+                call.in_place,   request.path};
   const std::scoped_lock lock(mutex_);
   if (const auto found = chosen_.find(key); found != chosen_.end()) return found->second;
   if (chosen_.size() == kMostRemembered) chosen_.clear();
   if (settings_.stock)
     return chosen_[key] = stock_choice(topology_, settings_, call, situation_of(request));
-  return chosen_[key] = decide(topology_, settings_, call, situation_of(request));
+  return chosen_[key] = decide(topology_, settings_, call, situation_of(request), bands_);
 }
 
 Choice Selector::select(Call& call, Rank rank) const {
@@ -150,12 +166,19 @@ Explanation Selector::explain(const Call& call, Rank rank) const {
   const Request request = principal_request(call, rank);
   if (settings_.stock)
     return stock_explanation(topology_, settings_, request.call, situation_of(request));
-  Explanation told = decide_with_reasons(topology_, settings_, request.call, situation_of(request));
-  if (call.collective == Collective::alltoallv) {
-    told.reasons.push_back(fmt::format(
-        "each message has a choice of its own: this one, and its times, are for rank {}'s largest "
-        "message alone, and `lockstep sim` times the whole call",
-        rank));
+  Explanation told =
+      decide_with_reasons(topology_, settings_, request.call, situation_of(request), bands_);
+  if (call.collective != Collective::alltoallv) return told;
+  told.reasons.push_back(
+      fmt::format("each message has a choice of its own: this one is for rank {}'s largest, and "
+                  "the times are for the whole call",
+                  rank));
+  for (Candidate& candidate : told.candidates) {
+    if (!candidate.cost) continue;
+    candidate.choice.channels = settings_.channels.value_or(0);
+    candidate.cost = predict(topology_, call, candidate.choice);
+    candidate.choice.channels = channels_used(topology_, call, candidate.choice);
+    if (candidate.dropped.empty()) told.cost = *candidate.cost;
   }
   return told;
 }

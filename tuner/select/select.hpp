@@ -1,4 +1,5 @@
-// Selection has one order: what the user forced, then the threshold tables, then the cost model.
+// Selection has one order: what the user forced, then the user's schedules and the threshold
+// tables, then the cost model.
 // Each narrows the candidates that the one before left. Only facts that all ranks share count.
 #pragma once
 
@@ -8,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
-#include "model/cost/cost.hpp"
 #include "model/cost/range.hpp"
+#include "tuner/select/bands.hpp"
 #include "tuner/settings/settings.hpp"
 
 namespace lockstep::tuner {
@@ -20,7 +21,7 @@ enum class Decider : std::uint8_t { planner, forced, table, model };
 
 struct Candidate {
   Choice choice;
-  std::optional<Cost> cost;  ///< empty if it cannot run
+  std::optional<Cost> cost;  ///< empty if it cannot run, or is too large to price in vain
   std::string dropped;       ///< why; empty for the one chosen
 };
 
@@ -42,7 +43,8 @@ std::optional<std::string> unheeded_setting(const Settings& settings, Collective
 /// May be used from several threads.
 class Selector {
  public:
-  /// `topology` has had the settings applied to it, and must outlive the selector.
+  /// `topology` has had the settings applied to it, and must outlive the selector. It proves
+  /// the settings' schedules that the job could run, and throws Failure if one is wrong.
   Selector(const Topology& topology, Settings settings);
 
   /// The choice for `rank`'s call. Each message of a point-to-point call gets its own, which is the
@@ -53,12 +55,15 @@ class Selector {
   /// How select() comes to its result. It prices every candidate, so it is much slower.
   Explanation explain(const Call& call, Rank rank) const;
 
+  /// Whether a schedule is for the call, in place or out of place. Ranks must then agree on which.
+  bool has_schedule_for(Call call) const;
+
   const Topology& topology() const { return topology_; }
   const Settings& settings() const { return settings_; }
 
  private:
   struct Request;
-  using Key = std::tuple<Collective, std::uint64_t, DataType, Operator, Rank, bool, Path>;
+  using Key = std::tuple<Collective, std::uint64_t, DataType, Operator, Rank, bool, InPlace, Path>;
 
   Request request_for(const Call& call) const;
   Request request_for(const Call& call, const Message& message, Rank rank) const;
@@ -70,6 +75,7 @@ class Selector {
   const Topology& topology_;
   Settings settings_;
   Situation job_;  ///< the facts that no call changes
+  SizeBands bands_;
   mutable std::mutex mutex_;
   mutable std::map<Key, Choice> chosen_;
 };

@@ -12,6 +12,7 @@
 
 #include "base/log.hpp"
 #include "model/machine/topology.hpp"
+#include "model/schedule/schedule.hpp"
 #include "tuner/tables/choice_set.hpp"
 #include "tuner/tables/table.hpp"
 
@@ -66,7 +67,8 @@ struct Settings {
   std::optional<int> min_ctas;
   std::optional<int> max_ctas;
   bool reproducible = false;
-  std::shared_ptr<const Table> table;  ///< the user's, if there is one
+  std::shared_ptr<const Table> table;                             ///< the user's, if there is one
+  std::shared_ptr<const std::vector<Schedule>> loaded_schedules;  ///< likewise
   Thresholds thresholds;
   bool dda_enable = true;
   std::optional<bool> direct_allgather_disable;
@@ -130,6 +132,14 @@ struct Settings {
 
   /// Loads the table, and adds its flaws to the warnings.
   void use_table(const std::string& path);
+
+  std::span<const Schedule> schedules() const {
+    return loaded_schedules ? *loaded_schedules : std::span<const Schedule>();
+  }
+  /// Whether the table kRcclRules applies, as it does once one of its variables is set.
+  bool asks_for_rccl_rules() const {
+    return direct_allgather_disable || thresholds.contains("RCCL_DIRECT_ALLGATHER_THRESHOLD");
+  }
 
   /// The tighter of each bound's two variables.
   std::optional<int> min_channels() const { return std::max(min_nchannels, min_ctas); }

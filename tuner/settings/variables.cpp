@@ -148,6 +148,20 @@ VariableCodec table_file() {
           }};
 }
 
+/// Ranks compare the files' contents, as their paths may differ.
+VariableCodec schedule_folder() {
+  return {[](Settings& s, Assignment& a) {
+            s.loaded_schedules = std::make_shared<std::vector<Schedule>>(load_schedules(a.text));
+          },
+          [](const Settings& s, std::string_view) {
+            if (s.schedules().empty()) return std::string();
+            std::uint64_t digest = 0;
+            for (const Schedule& schedule : s.schedules())
+              digest = hash_of(digest, schedule.digest);
+            return fmt::format("schedules with digest {:016x}", digest);
+          }};
+}
+
 void read_timeout(Settings& s, Assignment& a) {
   s.timeout = std::chrono::milliseconds(Clamped{1, INT_MAX}(a.text, a.remarks));
 }
@@ -201,6 +215,7 @@ const std::vector<Variable>& known_variables() {
     {"LOCKSTEP_REPRODUCIBLE", job, field(&S::reproducible, is_one)},
     {"LOCKSTEP_TABLE", job, table_file()},
     {"NCCL_TUNER_CONFIG_FILE", rank, table_file()},
+    {"LOCKSTEP_SCHEDULES", job, schedule_folder()},
     {"RCCL_DDA_ENABLE", job, field(&S::dda_enable, is_nonzero)},
     {"RCCL_DDA_THRESHOLD", job, threshold()},
     {"RCCL_DDA_LL_THRESHOLD", job, threshold()},

@@ -73,6 +73,7 @@ bool is_toml_table(const std::string& path) {
 }
 
 Table load_table(const std::string& path) {
+  if (path == "rccl") return *std::ranges::find(shipped_tables(), kRcclRules, &Table::origin);
   const std::string text = read_file(path, kMaxTableBytes);
   return is_toml_table(path) ? parse_table_toml(text, path) : parse_table_csv(text, path);
 }

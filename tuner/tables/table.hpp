@@ -205,6 +205,10 @@ std::string table_csv(const Table& table);
 /// Those of datasets/tables, in the order in which they apply.
 std::span<const Table> shipped_tables();
 
+/// The shipped table of RCCL's rules that the cost model replaces. It applies only if the settings
+/// ask for it, and load_table() takes the name "rccl" for it.
+inline constexpr std::string_view kRcclRules = "21-rccl.toml";
+
 /// Who follows a table: RCCL and NCCL have algorithms that Lockstep does not.
 enum class Reader : std::uint8_t { lockstep, stock };
 

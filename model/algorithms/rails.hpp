@@ -1,0 +1,49 @@
+// What the algorithms share that cross the network along rails. A *rail* is the ranks with one
+// local index, one on each node, and a rank's *mates* are the others on its node.
+#pragma once
+
+#include "model/algorithms/algorithm.hpp"
+
+namespace lockstep {
+
+/// A step may have a port to and from each of them, and two more.
+inline constexpr int kMaxRanksPerNode = (kMaxPorts - 2) / 2;
+
+/// The most nodes that meet in one round of a logarithmic algorithm. A hop between nodes takes
+/// about as long as the proxy needs for eight messages, so three messages in one round beat two
+/// rounds of one. Many more would cost the larger calls, whose channels all share that proxy.
+inline constexpr int kMaxRadix = 4;
+
+/// The least radix that needs no more rounds for this many nodes than kMaxRadix does.
+int radix_for(int nodes);
+
+/// Why the job has no rails, if it has none.
+std::optional<std::string> rails_obstacle(const Topology& topology);
+
+/// One rank's view of the rails. In a job that has none, each rank counts as a node by itself.
+class Rails {
+ public:
+  Rails(const Topology& topology, Rank rank);
+
+  int nodes() const { return order(local_).length; }
+  int node() const { return node_; }
+  /// How many rails there are, and which is this rank's.
+  int count() const { return count_; }
+  int local() const { return local_; }
+
+  Order order(int rail) const { return flat_ ? topology_.ring(0) : topology_.rail(rail); }
+  Rank at(int rail, int node) const { return topology_.at(order(rail), node); }
+  /// The rank `distance` nodes further along this rank's rail.
+  Rank ahead(int distance) const { return at(local_, node_ + distance); }
+  /// The rails of this rank's mates, from the one after its own.
+  std::vector<int> others() const;
+
+ private:
+  const Topology& topology_;
+  bool flat_;
+  int count_;
+  int local_;
+  int node_;
+};
+
+}  // namespace lockstep

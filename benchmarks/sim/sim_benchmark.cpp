@@ -157,6 +157,24 @@ void add_replays() {
       ->Unit(benchmark::kMillisecond);
 }
 
+/// With nothing forced, on 131,072 GPUs.
+void add_largest_job() {
+  const auto job = [] { return tuner::Job({preset("mi300x"), kMaxRanks / 8, 8}, {}, {}); };
+  for (const Bytes size : {1_MiB, 1_GiB}) {
+    add(fmt::format("largest/explain/{}", readable(size)), [=] {
+      return in_own_process(
+          [&] { return Figures{job().explain(Collective::allreduce, size).cost.time}; });
+    });
+    add(fmt::format("largest/sim/{}", readable(size)), [=] {
+      return in_own_process([&] {
+        const sweep::SimulatedCall call =
+            sweep::simulate_call(job(), Collective::allreduce, size, {});
+        return Figures{call.time, call.method};
+      });
+    });
+  }
+}
+
 void add_cases() {
   add("bare SimGrid ring/1024/1 GiB", bare);
   add({Collective::allreduce, Algorithm::ring, 1024, 1_GiB});
@@ -183,6 +201,7 @@ void add_cases() {
 int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   lockstep::benchmarks::add_cases();
+  lockstep::benchmarks::add_largest_job();
   lockstep::benchmarks::add_replays();
   benchmark::RunSpecifiedBenchmarks();
 } catch (const std::exception& error) {

@@ -44,11 +44,14 @@ Topology adapted_to(const Topology& topology, std::span<const Fault> faults) {
 }
 
 FailedOver after_failover(const Topology& topology, RunOptions options) {
-  if (!options.failover) return {{topology.machine(), topology.nodes()}, std::move(options)};
+  if (!options.failover) {
+    Cluster cluster = cluster_under(topology.machine(), topology.nodes(), options.faults);
+    return {std::move(cluster), std::move(options)};
+  }
   const auto is_dead_nic = [](const Fault& fault) { return fault.kind == Fault::Kind::dead_nic; };
   std::vector<Fault> dead;
   std::ranges::copy_if(options.faults, std::back_inserter(dead), is_dead_nic);
-  Cluster cluster(knowing_of(topology, dead), topology.nodes());
+  Cluster cluster = cluster_under(knowing_of(topology, dead), topology.nodes(), options.faults);
   for (int rank = 0; topology.nodes() > 1 && rank < topology.ranks(); ++rank) {
     const Place place = topology.place(Rank{rank});
     const auto cuts_it = [&](const Fault& fault) {

@@ -59,6 +59,10 @@ class CircuitBuilder {
         tolerance_(effort.steps < kLeastRoundedSteps ? kNoExtent.count : kWindowTolerance),
         latest_socket_(job.topology.ranks(), kNoSocket) {
     circuit_.capacities = capacities(job.cluster, options.faults);
+    for (int link = 0; link < job.cluster.resources(); ++link) {
+      if (job.cluster.in_fabric(Resource{link}))
+        circuit_.capacities[link].bytes_per_s *= job.cluster.paths();
+    }
     circuit_.starts = delays(job.topology.ranks(), options.faults);
   }
 
@@ -178,11 +182,14 @@ class CircuitBuilder {
     for (const auto& [key, socket, end] : senders_) {
       Wire wire{.sender = end, .overhead = 1, .peer = socket.peer};
       if (socket.peer != rank) {
-        const Route route = socket.is_source ? route_between(socket.peer, rank, socket.channel)
-                                             : route_between(rank, socket.peer, socket.channel);
+        const Rank from = socket.is_source ? socket.peer : rank;
+        const Rank to = socket.is_source ? rank : socket.peer;
+        const Route route = route_between(from, to, socket.channel, 0);
         wire.latency = latency(machine, socket.protocol, route);
         wire.overhead = static_cast<float>(link_bytes(machine, socket.protocol, route, 1_B));
-        set_route(wire, route);
+        crossed_.assign(route.resources().begin(), route.resources().end());
+        add_other_paths(from, to, socket.channel);
+        set_route(wire);
       }
       plug(end, static_cast<int>(circuit_.wires.size()));
       circuit_.wires.push_back(wire);
@@ -191,25 +198,34 @@ class CircuitBuilder {
     senders_.clear();
   }
 
-  Route route_between(Rank from, Rank to, int channel) const {
+  Route route_between(Rank from, Rank to, int channel, int queue_pair) const {
     const auto on_cluster = [&](Rank rank) {
       const Place place = job_.topology.place(rank);
       return Place{job_.nodes.empty() ? place.node : job_.nodes[place.node], place.gpu};
     };
-    return job_.cluster.route(on_cluster(from), on_cluster(to), channel);
+    return job_.cluster.route(on_cluster(from), on_cluster(to), channel, queue_pair);
+  }
+
+  void add_other_paths(Rank from, Rank to, int channel) {
+    for (int queue_pair = 1; queue_pair < job_.cluster.paths(); ++queue_pair) {
+      const Route route = route_between(from, to, channel, queue_pair);
+      for (const Resource resource : route.resources()) {
+        if (job_.cluster.in_fabric(resource)) crossed_.push_back(resource);
+      }
+    }
   }
 
   /// The channels to one peer usually share a route, and then share its record too.
-  void set_route(Wire& wire, const Route& route) {
+  void set_route(Wire& wire) {
     const auto same_link = [](Use use, Resource resource) { return use.link == index(resource); };
-    wire.uses = static_cast<int>(route.resources().size());
-    if (!circuit_.wires.empty() && std::ranges::equal(circuit_.route_of(circuit_.wires.back()),
-                                                      route.resources(), same_link)) {
+    wire.uses = static_cast<int>(crossed_.size());
+    if (!circuit_.wires.empty() &&
+        std::ranges::equal(circuit_.route_of(circuit_.wires.back()), crossed_, same_link)) {
       wire.first_use = circuit_.wires.back().first_use;
       return;
     }
     wire.first_use = static_cast<int>(circuit_.uses.size());
-    for (const Resource resource : route.resources()) circuit_.uses.push_back({index(resource)});
+    for (const Resource resource : crossed_) circuit_.uses.push_back({index(resource)});
   }
 
   void plug(WireEnd end, int wire) {
@@ -230,6 +246,7 @@ class CircuitBuilder {
 
   std::vector<Sender> senders_;  ///< of the rank being read
   std::vector<Receiver> receivers_;
+  std::vector<Resource> crossed_;    ///< by the wire being laid
   std::vector<std::uint64_t> keys_;  ///< [wire]
   std::vector<int> first_wire_;      ///< [sending rank]
 };

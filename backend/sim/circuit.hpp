@@ -41,8 +41,9 @@ struct Circuit {
   std::vector<int> sockets;     ///< the wire in each
   std::vector<Wire> wires;
   std::vector<Use> uses;
-  std::vector<Rate>
-      capacities;            ///< of each link. Before folding, links are the cluster's Resources
+  /// Of each link. Before folding, links are the cluster's Resources. A wire that is spread over N
+  /// paths puts all of its bytes on each, so the links between switches have N times their rate.
+  std::vector<Rate> capacities;
   std::vector<Time> starts;  ///< of each rank
 
   std::span<const int> sockets_of(const Runner& runner) const {

@@ -57,6 +57,10 @@ bool is_of_nic(Fault::Kind kind) {
   return kind == Fault::Kind::slow_nic || kind == Fault::Kind::dead_nic;
 }
 
+bool is_of_uplink(Fault::Kind kind) {
+  return kind == Fault::Kind::slow_uplink || kind == Fault::Kind::dead_uplink;
+}
+
 bool is_of_rank(Fault::Kind kind) {
   return kind == Fault::Kind::late_rank || kind == Fault::Kind::dead_rank;
 }
@@ -69,7 +73,19 @@ void require_present(const Fault& fault, std::string_view what, int position,
   }
 }
 
+std::set<Resource> struck_uplink(const Cluster& cluster, const Fault& fault) {
+  if (cluster.leaves() == 0) {
+    throw BadInput("fault {}: the fabric of '{}' is '{}', which has no uplinks", fault.kind,
+                   cluster.machine().name, cluster.machine().fabric.kind);
+  }
+  require_present(fault, "leaf", fault.node, cluster.leaves());
+  require_present(fault, "uplink", fault.device, cluster.uplinks_per_leaf());
+  return {cluster.uplink(fault.node, fault.device, Cluster::out),
+          cluster.uplink(fault.node, fault.device, Cluster::in)};
+}
+
 std::set<Resource> struck_by(const Cluster& cluster, const Fault& fault) {
+  if (is_of_uplink(fault.kind)) return struck_uplink(cluster, fault);
   const Machine& machine = cluster.machine();
   require_present(fault, "node", fault.node, cluster.nodes());
   std::set<Resource> struck;
@@ -84,6 +100,7 @@ std::set<Resource> struck_by(const Cluster& cluster, const Fault& fault) {
     return {cluster.nic(nic, Cluster::out), cluster.nic(nic, Cluster::in)};
   }
   require_present(fault, "GPU", std::max(fault.device, fault.other), std::ssize(machine.gpus));
+  if (fault.kind == Fault::Kind::slow_gpu) return {cluster.memory({fault.node, fault.device})};
   const auto joins = [&](GpuLink link) {
     return link.from == fault.device && link.to == fault.other;
   };
@@ -110,19 +127,42 @@ Fault parse_fault(std::string_view text) {
     fault.rank = Rank{fields.position("RANK")};
   } else if (fault.kind == Fault::Kind::slow_node) {
     fault.node = fields.position("NODE");
+  } else if (is_of_uplink(fault.kind)) {
+    fault.node = fields.position("LEAF");
+    fault.device = fields.position("UPLINK");
   } else {
     fault.node = fields.position("NODE");
     fault.device = fields.position(is_of_nic(fault.kind) ? "NIC" : "GPU");
-    if (!is_of_nic(fault.kind)) fault.other = fields.position("GPU");
+    if (fault.kind == Fault::Kind::slow_link || fault.kind == Fault::Kind::dead_link)
+      fault.other = fields.position("GPU");
   }
-  if (fault.kind == Fault::Kind::slow_nic || fault.kind == Fault::Kind::slow_link ||
-      fault.kind == Fault::Kind::slow_node) {
+  if (name_of(fault.kind).starts_with("slow")) {
     fault.factor = fields.number("FACTOR", kLeastFactor, kMostFactor);
   } else if (fault.kind == Fault::Kind::late_rank) {
     fault.delay = Time{fields.number("MICROSECONDS", 0.0, kMostDelayUs)};
   }
   fields.expect_end();
   return fault;
+}
+
+Cluster cluster_under(Machine machine, int nodes, std::span<const Fault> faults) {
+  Cluster cluster(std::move(machine), nodes);
+  for (const Fault& fault : faults) {
+    if (fault.kind == Fault::Kind::dead_uplink) cluster.route_around(fault.node, fault.device);
+  }
+  return cluster;
+}
+
+std::vector<double> compute_speeds(const Topology& topology, std::span<const Fault> faults) {
+  std::vector<double> speeds(topology.ranks(), 1);
+  for (const Fault& fault : faults) {
+    if (fault.kind != Fault::Kind::slow_gpu) continue;
+    require_present(fault, "node", fault.node, topology.nodes());
+    for (const Rank rank : topology.members(fault.node)) {
+      if (topology.place(rank).gpu == fault.device) speeds[index(rank)] *= fault.factor;
+    }
+  }
+  return speeds;
 }
 
 std::vector<Rate> capacities(const Cluster& cluster, std::span<const Fault> faults) {

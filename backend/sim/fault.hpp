@@ -20,12 +20,15 @@ struct Fault {
     dead_link,
     slow_node,
     late_rank,
-    dead_rank
+    dead_rank,
+    slow_gpu,
+    slow_uplink,
+    dead_uplink,
   };
 
   Kind kind = Kind::slow_nic;
-  int node = 0;
-  int device = 0;  ///< the NIC, or the GPU at one end of the link
+  int node = 0;    ///< or the leaf of an uplink
+  int device = 0;  ///< the NIC, the uplink, the GPU, or the GPU at one end of the link
   int other = 0;   ///< the GPU at the link's other end
   Rank rank{};
   double factor = 0;  ///< multiplies the bandwidth, in both directions
@@ -34,10 +37,17 @@ struct Fault {
 
 inline constexpr std::string_view kFaultForms =
     "slow-nic:NODE:NIC:FACTOR, dead-nic:NODE:NIC, slow-link:NODE:GPU:GPU:FACTOR, "
-    "dead-link:NODE:GPU:GPU, slow-node:NODE:FACTOR, late-rank:RANK:MICROSECONDS, dead-rank:RANK";
+    "dead-link:NODE:GPU:GPU, slow-node:NODE:FACTOR, late-rank:RANK:MICROSECONDS, dead-rank:RANK, "
+    "slow-gpu:NODE:GPU:FACTOR, slow-uplink:LEAF:UPLINK:FACTOR, dead-uplink:LEAF:UPLINK";
 
 /// Reads one of kFaultForms. Throws BadInput.
 Fault parse_fault(std::string_view text);
+
+/// A cluster whose switches route around dead uplinks.
+Cluster cluster_under(Machine machine, int nodes, std::span<const Fault> faults);
+
+/// How fast each rank computes: 1 unless its GPU is slow.
+std::vector<double> compute_speeds(const Topology& topology, std::span<const Fault> faults);
 
 /// The rate of each of the cluster's resources: 0 for a dead one.
 /// Throws BadInput if a fault names a node, NIC or link that the cluster lacks.
@@ -63,6 +73,7 @@ void refuse_dead_ranks(const Topology& topology, std::span<const Time> starts);
 template <>
 struct lockstep::Spelling<lockstep::sim::Fault::Kind> {
   static constexpr std::string_view what = "fault";
-  static constexpr std::array names{"slow-nic",  "dead-nic",  "slow-link", "dead-link",
-                                    "slow-node", "late-rank", "dead-rank"};
+  static constexpr std::array names{"slow-nic",    "dead-nic",   "slow-link", "dead-link",
+                                    "slow-node",   "late-rank",  "dead-rank", "slow-gpu",
+                                    "slow-uplink", "dead-uplink"};
 };

@@ -149,7 +149,7 @@ Replay replay(const Topology& topology, const Workload& workload, const Planner&
   check_fit(topology, workload);
   const std::vector<Time> starts = delays(topology.ranks(), options.faults);
   refuse_dead_ranks(topology, starts);
-  const Cluster cluster(topology.machine(), topology.nodes());
+  const Cluster cluster = cluster_under(topology.machine(), topology.nodes(), options.faults);
   const LinkDemands demands = link_demands_of(cluster, topology, workload, planner, options);
 
   Replay result;

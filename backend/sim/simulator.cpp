@@ -148,6 +148,9 @@ RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
     use.bytes = {static_cast<std::uint64_t>(traffic.bytes[static_cast<std::size_t>(use.kind)])};
   }
   result.loads = std::move(traffic.loads);
+  for (LinkLoad& load : result.loads) {
+    if (job.cluster.in_fabric(load.resource)) load.bytes /= job.cluster.paths();
+  }
   return result;
 }
 

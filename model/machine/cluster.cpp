@@ -307,14 +307,30 @@ void Cluster::cross_node(Route& route, Place from, int to) const {
   route.add(pcie({from.node, to}, in));
 }
 
-void Cluster::cross_fabric(Route& route, NicPlace from, NicPlace to) const {
+/// A hash, of which each tier takes the remainder by its number of links.
+std::uint64_t Cluster::path_between(NicPlace from, NicPlace to, int queue_pair) const {
+  std::uint64_t path = hash_of(machine_.fabric.seed, from.node, from.nic, to.node, to.nic);
+  if (queue_pair > 0) path = hash_of(path, queue_pair);
+  const auto is_open = [&](std::uint64_t link) {
+    const auto uplink = static_cast<int>(link % uplinks_.links);
+    return !avoided_.contains({leaf(from), uplink}) && !avoided_.contains({leaf(to), uplink});
+  };
+  if (is_open(path)) return path;
+  std::vector<int> open;
+  for (int link = 0; link < uplinks_.links; ++link) {
+    if (is_open(link)) open.push_back(link);
+  }
+  return open.empty() ? path : path - path % uplinks_.links + open[scramble(path) % open.size()];
+}
+
+void Cluster::cross_fabric(Route& route, NicPlace from, NicPlace to, int queue_pair) const {
   const Fabric& fabric = machine_.fabric;
   route.hop = Hop::network;
   route.add(nic(from, out));
   route.add(nic(to, in));
   if (uplinks_.switches == 0 || leaf(from) == leaf(to)) return;
 
-  const std::uint64_t path = hash_of(fabric.seed, from.node, from.nic, to.node, to.nic);
+  const std::uint64_t path = path_between(from, to, queue_pair);
   route.add(uplinks_.at(leaf(from), path, out));
   route.add(uplinks_.at(leaf(to), path, in));
   route.switching += 2 * fabric.switch_latency;
@@ -330,7 +346,7 @@ void Cluster::cross_fabric(Route& route, NicPlace from, NicPlace to) const {
   route.switching += 2 * fabric.switch_latency;
 }
 
-Route Cluster::route(Place from, Place to, int channel) const {
+Route Cluster::route(Place from, Place to, int channel, int queue_pair) const {
   Route route;
   if (from.node == to.node) {
     cross_node(route, from, to.gpu);
@@ -339,7 +355,7 @@ Route Cluster::route(Place from, Place to, int channel) const {
   const Crossing via = crossing(from, to, channel);
   if (via.exit_gpu != from.gpu) cross_node(route, from, via.exit_gpu);
   route.add(pcie({from.node, via.exit_gpu}, out));
-  cross_fabric(route, {from.node, via.exit_nic}, {to.node, via.entry_nic});
+  cross_fabric(route, {from.node, via.exit_nic}, {to.node, via.entry_nic}, queue_pair);
   route.add(pcie(to, in));
   return route;
 }

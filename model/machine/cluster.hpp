@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -95,9 +96,18 @@ class Cluster {
   /// PXN over PCIe to that rail's NIC. Routes go round links that are known to be dead, and a
   /// degraded NIC keeps only its share of the channels.
   /// Throws BadInput between nodes that have no NIC.
-  Route route(Place from, Place to, int channel = 0) const;
+  Route route(Place from, Place to, int channel = 0, int queue_pair = 0) const;
   /// From NIC to NIC, which may be the same. Throws BadInput if the fabric does not join them.
   Route route(NicPlace from, NicPlace to) const;
+
+  /// Whether it lies between two switches, where a connection's queue pairs may part.
+  bool in_fabric(Resource resource) const { return index(resource) >= uplinks_.first; }
+  /// The paths over which a connection is spread.
+  int paths() const { return uplinks_.links > 1 ? machine_.fabric.queue_pairs : 1; }
+  int leaves() const { return uplinks_.switches; }
+  int uplinks_per_leaf() const { return uplinks_.links; }
+  /// From now on, ECMP draws paths from the other uplinks, as long as any joins the two leaves.
+  void route_around(int leaf, int uplink) { avoided_.emplace(leaf, uplink); }
 
   int nearest_nic(int gpu, int channel = 0) const;
   Crossing crossing(Place from, Place to, int channel) const;
@@ -111,6 +121,9 @@ class Cluster {
   /// Both directions between the node's CPUs, unless they limit nothing. Only `probe` crosses it.
   std::optional<Resource> socket_link(int node) const {
     return socket_link_ ? std::optional(on_node(node, *socket_link_)) : std::nullopt;
+  }
+  Resource uplink(int leaf, int link, Direction direction) const {
+    return uplinks_.at(leaf, link, direction);
   }
   /// The node's counterpart of the resource that has the number `part` on node 0.
   Resource on_node(int node, int part) const;
@@ -147,7 +160,8 @@ class Cluster {
   int site(int node) const { return sites_.empty() ? node : sites_[node]; }
   int leaf(NicPlace place) const;
   void cross_node(Route& route, Place from, int to) const;
-  void cross_fabric(Route& route, NicPlace from, NicPlace to) const;
+  void cross_fabric(Route& route, NicPlace from, NicPlace to, int queue_pair = 0) const;
+  std::uint64_t path_between(NicPlace from, NicPlace to, int queue_pair) const;
 
   Machine machine_;
   int nodes_;
@@ -161,6 +175,7 @@ class Cluster {
   std::optional<int> socket_link_;
   Tier uplinks_;
   Tier core_;
+  std::set<std::pair<int, int>> avoided_;  ///< leaves and their uplinks
 };
 
 template <>

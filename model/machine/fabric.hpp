@@ -28,6 +28,9 @@ struct Fabric {
   /// On `rail_only`: whether the GPU on another rail forwards data for it. NCCL_PXN_DISABLE decides
   /// this, so files do not hold it.
   bool pxn = true;
+  /// Of a connection, from NCCL_IB_QPS_PER_CONNECTION. Each takes an ECMP path of its own, and an
+  /// even share of the bytes.
+  int queue_pairs = 1;
 };
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 
 #include "model/machine/accuracy.hpp"
 #include "model/machine/capabilities.hpp"
+#include "model/machine/compute.hpp"
 #include "model/machine/fabric.hpp"
 #include "model/machine/performance.hpp"
 
@@ -108,6 +109,7 @@ struct Machine {
   Capabilities capabilities;
   Performance performance;
   CopyEngines engines;
+  ComputeFigures compute;
   Fabric fabric;
   HealthFloors floors;
   std::optional<CalibratedRange> calibrated;

@@ -49,6 +49,7 @@ class MachineReader {
     read_performance();
     read_metered_costs();
     read_engines();
+    read_compute();
     read_floors();
     read_calibrated_range();
     read_accuracy(file_, machine_.accuracy);
@@ -326,6 +327,13 @@ class MachineReader {
     }
     if (const auto value = find_key("batch_us")) engines.batch = Time{value->number(0, kMaxFigure)};
     if (const auto value = find_key("copy_us")) engines.copy = Time{value->number(0, kMaxFigure)};
+  }
+
+  void read_compute() {
+    for (const auto& [name, figure, least, most] : compute_keys()) {
+      if (const auto value = file_.find(fmt::format("compute.{}", name)))
+        machine_.compute.*figure = value->number(least, most);
+    }
   }
 
   void read_floors() {

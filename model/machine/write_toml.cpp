@@ -113,6 +113,14 @@ std::string engines_table(const CopyEngines& engines) {
       engines.count, engines.rate.gb_per_s(), engines.batch.count(), engines.copy.count());
 }
 
+std::string compute_table(const ComputeFigures& compute) {
+  if (compute == ComputeFigures{}) return "";
+  std::string text = "\n[compute]\n";
+  for (const ComputeKey& key : compute_keys())
+    text += fmt::format("{} = {:.6g}\n", key.name, compute.*key.figure);
+  return text;
+}
+
 std::string floors_table(const HealthFloors& floors) {
   std::string keys;
   for (const auto& [name, floor] : {std::pair{"host", floors.host},
@@ -173,8 +181,9 @@ std::string machine_toml(const Machine& machine) {
                      toml_string(machine.name), toml_string(machine.source), machine.assumed) +
          gpus_table(machine) + nics_table(machine.nics) + fabric_table(machine.fabric) +
          capabilities_table(machine.capabilities) + performance_tables(machine.performance) +
-         engines_table(machine.engines) + floors_table(machine.floors) +
-         degraded_tables(machine.degraded) + stock_table(machine.stock) +
+         engines_table(machine.engines) + compute_table(machine.compute) +
+         floors_table(machine.floors) + degraded_tables(machine.degraded) +
+         stock_table(machine.stock) +
          (machine.calibrated ? calibrated_table(*machine.calibrated) : "") +
          accuracy_toml(machine.accuracy);
 }

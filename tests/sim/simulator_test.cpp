@@ -160,6 +160,39 @@ TEST(Faults, ASlowLinkOrNicSetsThePaceAndIsNamed) {
   EXPECT_GT(result.links.front().peak_utilisation, 0.95);
 }
 
+/// Two leaves of one node each, with four NICs and two uplinks.
+Topology two_leaves(int queue_pairs = 1, std::uint64_t seed = 1) {
+  Machine machine = test::mesh_machine(4);
+  machine.fabric = {.kind = FabricKind::fat_tree,
+                    .nodes_per_leaf = 1,
+                    .oversubscription = 2,
+                    .seed = seed,
+                    .queue_pairs = queue_pairs};
+  return {machine, 2, 4};
+}
+
+TEST(Faults, EcmpAvoidsADeadUplinkAndNotASlowOne) {
+  const RunResult slow = ring_allreduce(two_leaves(8), 256_MiB, with_fault("slow-uplink:1:0:0.1"));
+  EXPECT_THAT(slow.links[0].busiest, HasSubstr("leaf 1 uplink 0"));
+  EXPECT_NEAR(bus_gb_per_s(two_leaves(), 256_MiB, with_fault("dead-uplink:1:0")), 50, 2);
+  const RunOptions both{.faults = {parse_fault("dead-uplink:1:0"), parse_fault("dead-uplink:0:1")}};
+  EXPECT_THAT([&] { ring_allreduce(two_leaves(), 1_MiB, both); },
+              ThrowsMessage<Failure>(HasSubstr("is down")));
+  EXPECT_THAT([] { ring_allreduce(mesh_job(2, 2), 1_MiB, with_fault("dead-uplink:0:0")); },
+              ThrowsMessage<BadInput>(HasSubstr("has no uplinks")));
+}
+
+TEST(Simulator, QueuePairsEvenOutEcmpCollisions) {
+  const auto worst = [](int queue_pairs) {
+    double least = 1e9;
+    for (std::uint64_t seed = 1; seed <= 4; ++seed)
+      least = std::min(least, bus_gb_per_s(two_leaves(queue_pairs, seed), 64_MiB));
+    return least;
+  };
+  EXPECT_LT(worst(1), 68);
+  EXPECT_THAT(worst(32), AllOf(testing::Gt(78), testing::Lt(100)));
+}
+
 TEST(Faults, ALateRankDelaysEveryone) {
   const Topology topology = mesh_job(2, 2);
   const Time late = ring_allreduce(topology, 1_KiB, with_fault("late-rank:3:5000")).time;

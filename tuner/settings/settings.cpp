@@ -104,6 +104,7 @@ Machine Settings::applied_to(Machine machine) const {
   if (cross_nic == 0) machine.fabric.kind = FabricKind::rail_only;
   machine.fabric.pxn = !pxn_disable;
   if (stock) machine.performance.metered.reset();
+  machine.fabric.queue_pairs = ib_qps_per_connection;
   if (graph) machine.performance.launch *= std::exchange(machine.performance.graph_launch, 1);
   if (p2p_disable) {
     machine.interconnect = Interconnect::pcie;

@@ -16,7 +16,8 @@ include(cmake/kernels.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-foreach(folder IN ITEMS base model tuner report kernels backend runtime probe api bench sweep cli packaging)
+foreach(folder IN ITEMS base model tuner report kernels backend runtime probe api bench sweep
+    traces training cli packaging)
   add_subdirectory(${folder})
 endforeach()
 

@@ -81,6 +81,25 @@ const Tokens* CsvRows::next() {
   return nullptr;
 }
 
+char CsvRows::decimal_mark(std::size_t column) const {
+  CsvRows ahead = *this;
+  std::optional<BadInput> doubt;
+  while (const Tokens* cells = ahead.next()) {
+    if (column >= cells->size()) continue;
+    const std::string_view time = (*cells)[column];
+    if (const char mark = proven_decimal_mark(time)) return mark;
+    if (!doubt && mentions(time, ",")) {
+      doubt = BadInput(
+          "{}:{}: the comma in '{}' may mark decimals or thousands: save the times with a decimal "
+          "point and no grouping",
+          origin_, ahead.line(), time);
+    }
+  }
+  // Spreadsheets separate by semicolons where the comma is the decimal mark.
+  if (doubt && separator_ != ';') throw BadInput(*doubt);
+  return doubt ? ',' : '.';
+}
+
 char proven_decimal_mark(std::string_view number) {
   const std::size_t last = number.find_last_of(".,");
   if (last == std::string_view::npos) return 0;

@@ -27,6 +27,10 @@ class CsvRows {
   /// BadInput with the origin and the line.
   const Tokens* next();
 
+  /// The decimal mark of the times in that column of the rows to come. Throws BadInput if they can
+  /// be read two ways.
+  char decimal_mark(std::size_t column) const;
+
   /// On which the last row starts.
   int line() const { return line_; }
   char separator() const { return separator_; }

@@ -21,6 +21,8 @@ target_link_libraries(lockstep_cli PRIVATE
   lockstep_tune
   lockstep_calibrate
   $<TARGET_NAME_IF_EXISTS:lockstep_sweep>
+  $<TARGET_NAME_IF_EXISTS:lockstep_training>
+  lockstep_traces
   lockstep_runtime
   lockstep_bench
   lockstep_net

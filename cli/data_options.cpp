@@ -9,6 +9,8 @@
 #include "cli/command.hpp"
 #include "cli/output.hpp"
 #include "model/workload/workload.hpp"
+#include "report/timeline.hpp"
+#include "traces/trace_dataset.hpp"
 #include "tuner/tables/table.hpp"
 
 namespace lockstep::cli {
@@ -18,7 +20,8 @@ bool holds_measurements(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
   const std::string start = read_start(path, 1_MiB);
-  if (start.starts_with("<") || mentions(start, "\"traceEvents\"")) return false;  // ours
+  if (start.starts_with("<") || start.starts_with(report::kPerfettoStart)) return false;  // ours
+  if (traces::is_trace(path)) return true;
   return !tuner::resembles_table_csv(start) && (tuner::resembles_data(start) || is_nccl_log(start));
 }
 
@@ -36,8 +39,8 @@ tuner::Dataset load_data(std::span<const std::string> paths, const tuner::Correc
                          std::span<const std::string> name_patterns) {
   Progress progress;
   tuner::Dataset dataset =
-      tuner::load_dataset(paths, corrections, name_patterns,
-                          [&](double fraction) { progress.show("reading", fraction); });
+      traces::load_measurements(paths, corrections, name_patterns,
+                                [&](double fraction) { progress.show("reading", fraction); });
   progress.clear();
   warn(dataset.notes);
   return dataset;

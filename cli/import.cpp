@@ -30,7 +30,8 @@ Action declare_import(CLI::App& app) {
   tuner::Corrections& given = options->corrections;
   app.add_option(
          "FILE", options->files,
-         "rccl-tests, nccl-tests or TransferBench output, a dataset, or a manifest of such files")
+         "rccl-tests, nccl-tests or TransferBench output, a dataset, a manifest of such files, or "
+         "the PyTorch or Chakra traces of all ranks of a job")
       ->required();
   app.add_option_function<std::string>(
       "--collective", [&](const std::string& name) { given.collective = parse<Collective>(name); },

@@ -57,19 +57,24 @@ void ShapeOptions::add_to(CLI::App& app) {
       ->excludes(nodes_flag, ranks_flag);
 }
 
-Topology ShapeOptions::topology() const {
+Machine ShapeOptions::node() const {
   if (machine.empty()) {
     throw BadInput("--machine is required: a machine file, a topology file, or one of {}",
                    fmt::join(preset_names(), " "));
   }
-  const Machine node = machine_named(machine);
-  if (node.assumed)
-    fmt::print(stderr, "lockstep: warning: the rates of {} are assumed\n", node.name);
-  const int each = ranks_per_node.value_or(static_cast<int>(node.gpus.size()));
+  Machine loaded = machine_named(machine);
+  if (loaded.assumed)
+    fmt::print(stderr, "lockstep: warning: the rates of {} are assumed\n", loaded.name);
+  return loaded;
+}
+
+Topology ShapeOptions::topology() const {
+  const Machine loaded = node();
+  const int each = ranks_per_node.value_or(static_cast<int>(loaded.gpus.size()));
   const std::vector<int> counts = layout.empty() ? std::vector(nodes, each) : layout;
   const std::int64_t ranks = std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
   if (ranks > kMaxRanks) throw BadInput("{} ranks are over the limit of {}", ranks, kMaxRanks);
-  return {node, place_in_order(node, counts)};
+  return {loaded, place_in_order(loaded, counts)};
 }
 
 void add_bytes_option(CLI::App& app, Bytes& bytes) {

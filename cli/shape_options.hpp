@@ -24,6 +24,8 @@ struct ShapeOptions {
   void add_to(CLI::App& app);
   /// Throws BadInput, as it does without --machine. Warns if the machine's rates are assumed.
   Topology topology() const;
+  /// The machine alone, likewise.
+  Machine node() const;
 };
 
 /// Loads it, and warns of each figure of its file that was not taken at its word.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/trace.hpp"
 #include "tuner/data/dataset.hpp"
 
 namespace lockstep::report {
@@ -82,6 +83,8 @@ class Report {
   /// Bars, such as how busy each link was.
   void shares(std::string_view title, const std::vector<Share>& shares);
   void heat_map(std::string_view title, const HeatMap& map);
+  /// The tracks of the first few groups, on one time axis.
+  void timeline(std::string_view title, const Trace& trace);
 
   std::string html() const;
   /// Writes the page atomically. Throws BadInput.

@@ -9,7 +9,7 @@ namespace lockstep::report {
 
 std::string perfetto_json(const Trace& trace) {
   using Json = nlohmann::json;
-  std::string text = R"({"displayTimeUnit": "ns", "traceEvents": [)";
+  std::string text(kPerfettoStart);
   std::map<std::string_view, std::size_t> groups;
   std::map<std::pair<std::size_t, std::string_view>, std::size_t> tracks;
   const auto quoted = [](const std::string& name) {

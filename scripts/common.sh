@@ -10,7 +10,7 @@ library_packages=(
   g++ cmake ninja-build ccache pkgconf
   libasio-dev libboost-context-dev libboost-dev libceres-dev libcli11-dev libfccp-dev libfmt-dev
   libibverbs-dev libnuma-dev libpugixml-dev libsimgrid-dev libspdlog-dev libtomlplusplus-dev
-  nlohmann-json3-dev zlib1g-dev
+  libarchive-dev libprotozero-dev nlohmann-json3-dev rapidjson-dev zlib1g-dev
 )
 kernel_packages=(clang-22 clang-tools-22 lld-22 llvm-22)
 test_packages=(

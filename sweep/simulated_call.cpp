@@ -72,19 +72,4 @@ SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
           .range = job.outlook(Collective::putsignal, size).range};
 }
 
-sim::Replay replay(const tuner::Job& job, const Workload& workload,
-                   const sim::RunOptions& options) {
-  const auto planner = [&](const Topology& communicator, const WorkloadOperation& operation) {
-    tuner::JobOptions stated = job.options();
-    stated.type = operation.type;
-    stated.root = index(operation.root);
-    const auto part = std::make_shared<tuner::Job>(communicator, job.selector().settings(), stated);
-    return sim::Planned{part->choice(*operation.collective, operation.bytes),
-                        [part, &operation](Rank rank) {
-                          return part->plan(*operation.collective, operation.bytes, rank);
-                        }};
-  };
-  return sim::replay(job.topology(), workload, planner, options);
-}
-
 }  // namespace lockstep::sweep

@@ -1,7 +1,7 @@
 // A job's calls in simulated time: the selector's choices, played by the simulator.
 #pragma once
 
-#include "backend/sim/replay.hpp"
+#include "backend/sim/simulator.hpp"
 #include "tuner/select/job.hpp"
 
 namespace lockstep::sweep {
@@ -31,9 +31,5 @@ SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes 
 /// the fabric's seed.
 SimulatedCall simulate_puts(const tuner::Job& job, Bytes size, bool uneven,
                             const sim::RunOptions& options);
-
-/// Replays a workload. Each operation is selected for its own communicator, under the job's
-/// settings and options, with the type and the root that the workload gives it.
-sim::Replay replay(const tuner::Job& job, const Workload& workload, const sim::RunOptions& options);
 
 }  // namespace lockstep::sweep

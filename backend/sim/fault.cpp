@@ -57,14 +57,6 @@ bool is_of_nic(Fault::Kind kind) {
   return kind == Fault::Kind::slow_nic || kind == Fault::Kind::dead_nic;
 }
 
-bool is_of_uplink(Fault::Kind kind) {
-  return kind == Fault::Kind::slow_uplink || kind == Fault::Kind::dead_uplink;
-}
-
-bool is_of_rank(Fault::Kind kind) {
-  return kind == Fault::Kind::late_rank || kind == Fault::Kind::dead_rank;
-}
-
 void require_present(const Fault& fault, std::string_view what, int position,
                      std::ptrdiff_t count) {
   if (position < 0 || position >= count) {

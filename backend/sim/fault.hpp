@@ -35,6 +35,14 @@ struct Fault {
   Time delay{};
 };
 
+constexpr bool is_of_uplink(Fault::Kind kind) {
+  return kind == Fault::Kind::slow_uplink || kind == Fault::Kind::dead_uplink;
+}
+
+constexpr bool is_of_rank(Fault::Kind kind) {
+  return kind == Fault::Kind::late_rank || kind == Fault::Kind::dead_rank;
+}
+
 inline constexpr std::string_view kFaultForms =
     "slow-nic:NODE:NIC:FACTOR, dead-nic:NODE:NIC, slow-link:NODE:GPU:GPU:FACTOR, "
     "dead-link:NODE:GPU:GPU, slow-node:NODE:FACTOR, late-rank:RANK:MICROSECONDS, dead-rank:RANK, "

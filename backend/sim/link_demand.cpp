@@ -1,160 +1,242 @@
 #include "backend/sim/link_demand.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
-#include <tuple>
-#include <unordered_map>
 
-#include "base/hash.hpp"
-#include "model/machine/degraded.hpp"
+#include "backend/sim/partition.hpp"
 
 namespace lockstep::sim {
 namespace {
 
-bool affects_hardware(const Fault& fault) {
-  return fault.kind != Fault::Kind::late_rank && fault.kind != Fault::Kind::dead_rank;
+std::uint64_t exact_bits(double value) { return std::bit_cast<std::uint64_t>(value); }
+
+double busy_share(const LinkLoad& load, std::span<const Rate> rates, Time time) {
+  return load.bytes / rates[index(load.resource)].bytes_per_s / (time.count() * 1e-6);
 }
 
-/// Simulates one operation on each of its communicators.
-class SoloRuns {
+LinkDemand demand_of(SoloRun solo, std::span<const Rate> rates) {
+  LinkDemand demand{std::move(solo)};
+  for (const LinkLoad& load : demand.alone.result.loads) {
+    const double busy = busy_share(load, rates, demand.alone.result.time);
+    if (busy <= demand.utilisation * (1 + 1e-9)) continue;
+    demand.utilisation = busy;
+    demand.busiest = load.resource;
+  }
+  return demand;
+}
+
+/// [resource]: whether it could ever be full; the replay leaves out the rest. A communicator runs
+/// one call at a time on each stream, so the most that it asks of a link is that many times the
+/// highest rate of any one call.
+std::vector<bool> contested_resources(const LinkDemands& all) {
+  std::vector<double> asked(all.rates.size());
+  std::vector<double> most(all.rates.size());
+  for (std::size_t i = 0; i < all.calls.size(); ++i) {
+    for (const LinkDemand& call : all.calls[i]) {
+      for (const LinkLoad& load : call.alone.result.loads) {
+        double& share = most[index(load.resource)];
+        share = std::max(share, busy_share(load, all.rates, call.alone.result.time));
+      }
+    }
+    for (const LinkDemand& call : all.calls[i]) {
+      for (const LinkLoad& load : call.alone.result.loads) {
+        asked[index(load.resource)] +=
+            std::exchange(most[index(load.resource)], 0) * all.programs.communicators[i].streams;
+      }
+    }
+  }
+  std::vector<bool> contested(asked.size());
+  for (std::size_t i = 0; i < asked.size(); ++i) contested[i] = asked[i] > 1 + 1e-6;
+  return contested;
+}
+
+/// Ranks, communicators and contested links, as the vertices of one graph. Two ranks stay in step
+/// if nothing in that graph tells them apart, however far away.
+class LikenessGraph {
  public:
-  SoloRuns(const Cluster& cluster, const Topology& job, const WorkloadOperation& operation,
-           const Planner& planner, const RunOptions& options)
-      : cluster_(cluster), job_(job), operation_(operation), planner_(planner), options_(options) {
-    options_.trace = nullptr;
-    std::erase_if(options_.faults, std::not_fn(affects_hardware));
+  LikenessGraph(LinkDemands& all, std::span<const PlayedRank> ranks, bool fold)
+      : all_(all), first_communicator_(static_cast<int>(ranks.size())) {
+    const RankPrograms& programs = all.programs;
+    for (const PlayedRank& rank : ranks) {
+      add_vertex(hash_of(0, fold ? programs.program_of[index(rank.rank)] : index(rank.rank),
+                         exact_bits(rank.start.count()), exact_bits(rank.speed)));
+    }
+    for (int i = 0; i < std::ssize(programs.communicators); ++i) add_communicator(i);
+    for (int rank = 0; rank < first_communicator_; ++rank) {
+      for (int handle = 0; const int communicator : programs.behind[rank])
+        join(rank, first_communicator_ + communicator, hash_of(0, handle++));
+    }
+    const std::vector<bool> contested = contested_resources(all);
+    for (int i = 0; i < std::ssize(programs.communicators); ++i) add_links(i, contested);
   }
 
-  LinkDemand on(std::span<const Rank> ranks) {
-    std::map<int, int> own_number;
-    for (const Rank rank : ranks) own_number[job_.place(rank).node];
-    std::vector<int> nodes;
-    for (auto& [node, number] : own_number) {
-      number = static_cast<int>(nodes.size());
-      nodes.push_back(node);
+  void choose_players(std::span<const PlayedRank> ranks) {
+    Partition partition(marks_);
+    partition.refine([&](int vertex) {
+      for (const auto& [neighbour, label] : edges_[vertex]) partition.tell(neighbour, label);
+    });
+    // No class has two kinds of vertex, so one table numbers the played ones of each kind.
+    std::vector<int> played(partition.classes(), -1);
+    const auto player_for = [&](int vertex, auto& players, const auto& otherwise) {
+      int& number = played[partition.class_of(vertex)];
+      if (number >= 0) return number;
+      players.push_back(otherwise);
+      return number = static_cast<int>(players.size()) - 1;
+    };
+    for (const PlayedRank& rank : ranks) {
+      all_.rank_played_by.push_back(player_for(index(rank.rank), all_.ranks, rank));
+      ++all_.ranks[all_.rank_played_by.back()].copies;
     }
-    std::vector<Place> places;
-    std::vector<int> gpus;
-    for (const Rank rank : ranks) {
-      places.push_back({own_number[job_.place(rank).node], job_.place(rank).gpu});
-      gpus.push_back(places.back().gpu);
+    for (int i = 0; i < std::ssize(all_.calls); ++i) {
+      all_.communicator_played_by.push_back(
+          player_for(first_communicator_ + i, all_.communicators, PlayedCommunicator{i}));
     }
-    if (nodes.size() > 1 || std::ranges::count(options_.faults, nodes[0], &Fault::node) > 0 ||
-        std::ranges::count(job_.machine().degraded, nodes[0], &DegradedPart::node) > 0) {
-      return run(cluster_, std::move(places), std::move(nodes), options_);
-    }
-
-    // Healthy nodes are alike, so one run on a cluster of one serves them all.
-    if (!inside_node_.contains(gpus)) {
-      inside_node_[gpus] = run(Cluster(among_nodes(job_.machine(), {}), 1), std::move(places), {},
-                               {.method = options_.method, .progress = options_.progress});
-    }
-    LinkDemand demand = inside_node_[gpus];
-    for (LinkLoad& load : demand.alone.loads)
-      load.resource = cluster_.on_node(nodes[0], index(load.resource));
-    return demand;
+    std::map<Resource, int> link_of;
+    for (const auto& [resource, vertex] : link_vertex_)
+      link_of[resource] = player_for(vertex, all_.capacities, all_.rates[index(resource)]);
+    for (const PlayedCommunicator& communicator : all_.communicators)
+      list_contested_loads(communicator.communicator, link_of, partition);
   }
 
  private:
-  LinkDemand run(const Cluster& cluster, std::vector<Place> places, std::vector<int> nodes,
-                 const RunOptions& options) const {
-    const Topology topology(among_nodes(job_.machine(), nodes), std::move(places));
-    const Planned planned = planner_(topology, operation_);
-    return {planned.choice,
-            simulate({cluster, topology, planned.plan_of, std::move(nodes)}, options)};
+  int add_vertex(std::uint64_t mark) {
+    marks_.push_back(mark);
+    edges_.emplace_back();
+    return static_cast<int>(marks_.size()) - 1;
   }
 
-  const Cluster& cluster_;
-  const Topology& job_;
-  const WorkloadOperation& operation_;
-  const Planner& planner_;
-  RunOptions options_;
-  std::map<std::vector<int>, LinkDemand> inside_node_;  ///< by the GPUs used
+  int label_for(std::uint64_t hash) {
+    return labels_.try_emplace(hash, labels_.size()).first->second;
+  }
+
+  void join(int a, int b, std::uint64_t how) {
+    const int label = label_for(how);
+    edges_[a].emplace_back(b, label);
+    edges_[b].emplace_back(a, label);
+  }
+
+  void add_communicator(int number) {
+    const WorkloadCommunicator& communicator = all_.programs.communicators[number];
+    std::uint64_t mark = hash_of(1, communicator.group, communicator.of_messages);
+    for (std::size_t i = 0; i < communicator.calls.size(); ++i) {
+      mark = hash_of(mark, communicator.calls[i],
+                     exact_bits(all_.calls[number][i].alone.result.time.count()));
+    }
+    const int vertex = add_vertex(mark);
+    for (const Rank rank : communicator.ranks)
+      join(index(rank), vertex,
+           hash_of(1, communicator.of_messages && rank == communicator.ranks[0]));
+  }
+
+  /// By contested resource: a hash of the bytes that each of the communicator's calls puts on it.
+  template <typename Wanted>
+  std::map<Resource, std::uint64_t> uses_of(int communicator, const Wanted& wanted) const {
+    std::map<Resource, std::uint64_t> uses;
+    for (int number = 0; const LinkDemand& call : all_.calls[communicator]) {
+      for (const auto [resource, bytes] : call.alone.result.loads) {
+        if (wanted(resource))
+          uses[resource] = hash_of(2, uses[resource], number, exact_bits(bytes));
+      }
+      ++number;
+    }
+    return uses;
+  }
+
+  void add_links(int communicator, const std::vector<bool>& contested) {
+    const auto is_contested = [&](Resource resource) { return contested[index(resource)]; };
+    for (const auto& [resource, use] : uses_of(communicator, is_contested)) {
+      const auto [link, is_new] = link_vertex_.try_emplace(resource, marks_.size());
+      if (is_new) add_vertex(hash_of(2, exact_bits(all_.rates[index(resource)].bytes_per_s)));
+      join(first_communicator_ + communicator, link->second, use);
+    }
+  }
+
+  /// Of like links that the communicator uses alike, it keeps one.
+  void list_contested_loads(int communicator, const std::map<Resource, int>& link_of,
+                            const Partition& partition) {
+    const int own_class = partition.class_of(first_communicator_ + communicator);
+    std::set<std::pair<int, int>> seen;
+    std::map<Resource, int> flows;
+    const auto is_contested = [&](Resource resource) { return link_of.contains(resource); };
+    for (const auto& [resource, use] : uses_of(communicator, is_contested)) {
+      const int label = label_for(use);
+      if (!seen.emplace(link_of.at(resource), label).second) continue;
+      for (const auto& [user, how] : edges_[link_vertex_.at(resource)])
+        flows[resource] += how == label && partition.class_of(user) == own_class ? 1 : 0;
+    }
+    for (LinkDemand& call : all_.calls[communicator]) {
+      for (const auto [resource, bytes] : call.alone.result.loads) {
+        if (flows.contains(resource))
+          call.contested.push_back({link_of.at(resource), resource, bytes, flows[resource]});
+      }
+    }
+  }
+
+  LinkDemands& all_;
+  int first_communicator_;
+  std::vector<std::uint64_t> marks_;
+  std::vector<std::vector<std::pair<int, int>>> edges_;  ///< [vertex]: neighbours and labels
+  std::unordered_map<std::uint64_t, int> labels_;
+  std::map<Resource, int> link_vertex_;
 };
 
-/// Finds the links that could ever be full; the replay leaves out the rest. A communicator runs one
-/// call at a time on each stream. So the most that is asked of a link is the sum, over
-/// communicators and streams, of the highest rate that any one call puts on it.
-void find_contested_links(LinkDemands& all, const Workload& workload, std::span<const Rate> rates) {
-  std::map<std::tuple<int, std::string_view>, std::set<int>> calls_by_queue;
-  for (std::size_t i = 0; i < workload.operations.size(); ++i) {
-    const WorkloadOperation& operation = workload.operations[i];
-    if (operation.collective)
-      calls_by_queue[{operation.group, operation.stream}].insert(all.first_call[i]);
-  }
-  std::vector<double> demand(rates.size());
-  std::vector<std::uint64_t> users(rates.size());
-  for (const auto& [queue, firsts] : calls_by_queue) {
-    for (int offset = 0; offset < std::ssize(all.communicators[std::get<0>(queue)]); ++offset) {
-      std::unordered_map<int, double> most;
-      for (const int first : firsts) {
-        const RunResult& alone = all.calls[first + offset].alone;
-        for (const auto [resource, bytes] : alone.loads) {
-          double& rate = most[index(resource)];
-          rate = std::max(rate, bytes / alone.time.count() * 1e6);
-          users[index(resource)] = hash_of(users[index(resource)], first + offset, bytes);
-        }
-      }
-      for (const auto& [resource, rate] : most) demand[resource] += rate;
-    }
-  }
-
-  std::set<std::uint64_t> known;
-  std::vector<int> link_of(rates.size(), -1);
-  for (std::size_t i = 0; i < rates.size(); ++i) {
-    if (demand[i] <= rates[i].bytes_per_s) continue;
-    if (!known.insert(hash_of(users[i], rates[i].bytes_per_s)).second) continue;
-    link_of[i] = static_cast<int>(all.capacities.size());
-    all.capacities.push_back(rates[i]);
-  }
-  for (LinkDemand& call : all.calls) {
-    for (const auto [resource, bytes] : call.alone.loads) {
-      if (link_of[index(resource)] >= 0)
-        call.contested.emplace_back(link_of[index(resource)], bytes);
-    }
-  }
-}
-
-/// Runs `work`, and starts the message of what it throws with the place in the workload.
-void at_line(const Workload& workload, int line, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const BadInput& error) {
-    throw BadInput("{}:{}: {}", workload.origin, line, error.what());
-  } catch (const Failure& error) {
-    throw Failure("{}:{}: {}", workload.origin, line, error.what());
+void count_members(LinkDemands& all) {
+  for (PlayedCommunicator& played : all.communicators) {
+    const WorkloadCommunicator& communicator = all.programs.communicators[played.communicator];
+    std::set<int> players;
+    for (const Rank rank : communicator.ranks) players.insert(all.rank_played_by[index(rank)]);
+    // One played rank may stand for both ends of a message, and then arrives twice.
+    played.members = communicator.of_messages ? 2 : static_cast<int>(players.size());
   }
 }
 
 }  // namespace
 
+int LinkDemands::call_number(int communicator, int operation) const {
+  const std::vector<int>& list = programs.communicators[communicator].calls;
+  return static_cast<int>(std::ranges::lower_bound(list, programs.same_call[operation]) -
+                          list.begin());
+}
+
+int LinkDemands::played_communicator(int rank, int entry) const {
+  const int handle = program(rank).entries[entry].handle;
+  return communicator_played_by[programs.behind[index(ranks[rank].rank)][handle]];
+}
+
+const LinkDemand& LinkDemands::demand(int rank, int entry) const {
+  const int communicator = communicators[played_communicator(rank, entry)].communicator;
+  return calls[communicator][call_number(communicator, program(rank).entries[entry].operation)];
+}
+
 LinkDemands link_demands_of(const Cluster& cluster, const Topology& topology,
-                            const Workload& workload, const Planner& planner,
+                            const Workload& workload, SoloRuns& solo_runs,
                             const RunOptions& options) {
-  const std::vector<Rate> rates = capacities(cluster, options.faults);
-  LinkDemands all;
-  for (const CommunicatorGroup& group : workload.groups) {
-    at_line(workload, group.line,
-            [&] { all.communicators.push_back(group.communicators(topology.ranks())); });
+  const std::vector<Time> starts = delays(topology.ranks(), options.faults);
+  refuse_dead_ranks(topology, starts);
+  LinkDemands all{programs_of(workload, topology.ranks()), capacities(cluster, options.faults)};
+  const std::vector<double> speeds = compute_speeds(topology, options.faults);
+  const std::vector<WorkloadCommunicator>& communicators = all.programs.communicators;
+  for (const WorkloadCommunicator& communicator : communicators) {
+    if (options.progress) {
+      options.progress("timing each call", static_cast<double>(all.calls.size()) /
+                                               static_cast<double>(communicators.size()));
+    }
+    std::vector<LinkDemand>& calls = all.calls.emplace_back();
+    for (const int operation : communicator.calls) {
+      const WorkloadOperation& call = workload.operations[operation];
+      at_line(workload, call.line, [&] {
+        calls.push_back(demand_of(solo_runs.run(cluster, topology, communicator, call), all.rates));
+      });
+    }
   }
-  std::map<std::tuple<int, Collective, std::uint64_t, DataType, Rank>, int> known;
-  for (const WorkloadOperation& operation : workload.operations) {
-    int& first = all.first_call.emplace_back(-1);
-    if (!operation.collective) continue;
-    const auto [entry, is_new] =
-        known.try_emplace({operation.group, *operation.collective, operation.bytes.count,
-                           operation.type, operation.root},
-                          all.calls.size());
-    first = entry->second;
-    if (!is_new) continue;
-    at_line(workload, operation.line, [&] {
-      SoloRuns runs(cluster, topology, operation, planner, options);
-      for (const auto& ranks : all.communicators[operation.group])
-        all.calls.push_back(runs.on(ranks));
-    });
-  }
-  find_contested_links(all, workload, rates);
+  std::vector<PlayedRank> ranks;
+  ranks.reserve(starts.size());
+  for (int rank = 0; rank < topology.ranks(); ++rank)
+    ranks.push_back({.rank = Rank{rank}, .start = starts[rank], .speed = speeds[rank]});
+  LikenessGraph(all, ranks, options.method != Method::exact).choose_players(ranks);
+  count_members(all);
   return all;
 }
 

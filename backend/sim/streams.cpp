@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "backend/sim/shared_link.hpp"
@@ -12,205 +13,196 @@ namespace {
 
 class StreamPlayer {
  public:
-  StreamPlayer(const Workload& workload, const LinkDemands& demands, int ranks, Rank watched,
-               const RunOptions& options)
-      : workload_(workload),
-        demands_(demands),
-        watched_(watched),
-        options_(options),
-        timeline_{.ends = std::vector<Time>(ranks)},
-        network_({}) {
+  StreamPlayer(const Workload& workload, const LinkDemands& demands,
+               const ProgressFunction& progress)
+      : workload_(workload), demands_(demands), progress_(progress), network_({}) {
     for (const Rate capacity : demands.capacities) links_.emplace_back(network_, capacity);
-    queue_operations();
-    positions_.resize(queues_.size() * ranks);
-    for (const auto& communicators : demands.communicators) {
-      std::vector<int>& own = communicator_of_.emplace_back(ranks, -1);
-      for (int i = 0; i < std::ssize(communicators); ++i) {
-        for (const Rank rank : communicators[i]) own[index(rank)] = i;
-      }
-    }
+    for (int rank = 0; rank < std::ssize(demands.ranks); ++rank) prepare(rank);
   }
 
-  Timeline play(std::span<const Time> starts) && {
-    for (int rank = 0; rank < std::ssize(starts); ++rank) {
-      network_.at(starts[rank], [this, rank] {
-        for (int stream = 0; stream < std::ssize(queues_); ++stream) advance(Rank{rank}, {stream});
+  Visits play() && {
+    for (int rank = 0; rank < std::ssize(demands_.ranks); ++rank) {
+      network_.at(demands_.ranks[rank].start, [this, rank] {
+        for (int entry = 0; entry < std::ssize(states_[rank]); ++entry) {
+          if (states_[rank][entry].awaited == 0) arrive({rank, entry}, {rank, -1});
+        }
       });
     }
     network_.run();
-    return std::move(timeline_);
+    if (!meetings_.empty()) explain_stall();
+    return std::move(visits_);
   }
 
  private:
-  /// Where an operation is queued, and what it waits for.
-  struct QueueEntry {
-    int stream;
-    std::vector<std::pair<int, std::size_t>> after;  ///< streams, and how far they must have got
+  struct EntryState {
+    int awaited;   ///< entries that have yet to end
+    int turn = 0;  ///< of a call: how many the rank makes before it on that communicator
   };
 
-  /// One stream of one rank.
-  struct StreamState {
-    std::size_t done = 0;
-    std::uint32_t waits_met = 0;  ///< of the next operation's QueueEntry::after
-    bool held = false;            ///< that operation has started, or is in `sleepers_`
-    Time arrived{};
-  };
-
-  /// A collective that some of its ranks have reached.
+  /// A call that some of its ranks have reached.
   struct Meeting {
-    std::size_t arrived = 0;
+    std::vector<VisitId> arrivals;
     int flows = 0;
-    Time started{};
+    Time due{};  ///< when it would end alone
   };
+  using Meetings = std::map<std::pair<int, int>, Meeting>;  ///< by played communicator and turn
 
-  void queue_operations() {
-    std::map<std::string_view, int> numbers;
-    const auto number = [&](std::string_view stream) {
-      const int found = numbers.try_emplace(stream, numbers.size()).first->second;
-      queues_.resize(numbers.size());
-      return found;
-    };
-    for (const WorkloadOperation& operation : workload_.operations) {
-      QueueEntry order{number(operation.stream)};
-      for (const std::string& name : operation.after) {
-        const int stream = number(name);
-        order.after.emplace_back(stream, queues_[stream].size());
-      }
-      queues_[order.stream].push_back(static_cast<int>(orders_.size()));
-      orders_.push_back(std::move(order));
-    }
+  const RankProgram::Entry& entry_of(VisitId id) const {
+    return demands_.program(id.rank).entries[id.entry];
+  }
+  const WorkloadOperation& operation_of(VisitId id) const {
+    return workload_.operations[entry_of(id).operation];
+  }
+  Visit& visit(VisitId id) { return visits_[id.rank][id.entry]; }
+
+  void prepare(int rank) {
+    const RankProgram& program = demands_.program(rank);
+    const std::vector<int>& behind = demands_.programs.behind[index(demands_.ranks[rank].rank)];
+    std::map<int, int> turns;
+    std::vector<EntryState>& states = states_.emplace_back();
+    states.reserve(program.entries.size());
+    for (const RankProgram::Entry& entry : program.entries)
+      states.push_back({entry.awaited, entry.handle < 0 ? 0 : turns[behind[entry.handle]]++});
+    visits_.emplace_back(states.size());
+    total_ += states.size();
   }
 
-  StreamState& position(Rank rank, int stream) {
-    return positions_[index(rank) * queues_.size() + stream];
-  }
-
-  int communicator(int operation, Rank rank) const {
-    return communicator_of_[workload_.operations[operation].group][index(rank)];
-  }
-
-  /// Starts the next operation of each `ready` stream, or puts the stream to sleep until the one
-  /// that it waits for has got far enough. Operations of groups that the rank is not in are passed
-  /// over.
-  void advance(Rank rank, std::vector<int> ready) {
-    while (!ready.empty()) {
-      const int stream = ready.back();
-      ready.pop_back();
-      StreamState& at = position(rank, stream);
-      if (at.held || at.done == queues_[stream].size()) continue;
-      const int operation = queues_[stream][at.done];
-      if (communicator(operation, rank) < 0) {
-        move_on(rank, stream, ready);
-        continue;
-      }
-      at.held = true;
-      const auto& after = orders_[operation].after;
-      for (; at.waits_met < after.size(); ++at.waits_met) {
-        const auto [awaited, needed] = after[at.waits_met];
-        if (position(rank, awaited).done >= needed) continue;
-        sleepers_.insert({{rank, awaited, needed}, stream});
-        break;
-      }
-      if (at.waits_met < after.size()) continue;
-      at.arrived = network_.now();
-      arrive(operation, rank);
-    }
-  }
-
-  /// Counts the stream's operation as done, and adds the streams that may now go on to `ready`.
-  void move_on(Rank rank, int stream, std::vector<int>& ready) {
-    StreamState& at = position(rank, stream);
-    at = {.done = at.done + 1};
-    ready.push_back(stream);
-    const auto [first, last] = sleepers_.equal_range({rank, stream, at.done});
-    for (auto sleeper = first; sleeper != last; ++sleeper) {
-      position(rank, sleeper->second).held = false;
-      ready.push_back(sleeper->second);
-    }
-    sleepers_.erase(first, last);
-  }
-
-  void arrive(int operation, Rank rank) {
-    const WorkloadOperation& what = workload_.operations[operation];
-    if (!what.collective) {
-      return network_.at(network_.now() + what.duration, [this, operation, rank] {
-        leave(operation, rank, position(rank, orders_[operation].stream).arrived);
-      });
-    }
-    const int which = communicator(operation, rank);
-    Meeting& meeting = meetings_[{operation, which}];
-    if (++meeting.arrived < demands_.communicators[what.group][which].size()) return;
-
-    const LinkDemand& call = demands_.calls[demands_.first_call[operation] + which];
-    const auto flow_ends = [this, operation, which] { end_flow(operation, which); };
-    meeting.started = network_.now();
-    meeting.flows = 1 + static_cast<int>(call.contested.size());
-    network_.at(network_.now() + call.alone.time, flow_ends);
-    for (const auto& [link, bytes] : call.contested)
-      links_[link].send(bytes, call.alone.time, flow_ends);
-  }
-
-  void end_flow(int operation, int which) {
-    const auto meeting = meetings_.find({operation, which});
-    if (--meeting->second.flows > 0) return;
-    const Time started = meeting->second.started;
-    meetings_.erase(meeting);
-    for (const Rank rank : demands_.communicators[workload_.operations[operation].group][which]) {
-      leave(operation, rank, started);
-    }
-  }
-
-  void leave(int operation, Rank rank, Time started) {
-    const WorkloadOperation& what = workload_.operations[operation];
-    const StreamState& at = position(rank, orders_[operation].stream);
+  void arrive(VisitId id, VisitId cause) {
     const Time now = network_.now();
-    if (rank == watched_) {
-      const int call =
-          what.collective ? demands_.first_call[operation] + communicator(operation, rank) : -1;
-      timeline_.visits.push_back({operation, call, at.arrived, started, now});
+    visit(id) = {.arrived = now, .started = now, .cause = cause};
+    const WorkloadOperation& what = operation_of(id);
+    if (!what.collective) {
+      const double speed = what.activity == Activity::idle ? 1 : demands_.ranks[id.rank].speed;
+      return network_.at(now + what.duration * entry_of(id).share / speed,
+                         [this, id] { leave(id); });
     }
-    if (options_.trace != nullptr && !options_.trace->full() && now > started) {
-      options_.trace->spans.push_back(
-          {fmt::format("rank {}", rank), what.stream,
-           what.collective ? fmt::format("{} {}", *what.collective, readable(what.bytes))
-                           : "compute",
-           started, now});
+    const int communicator = demands_.played_communicator(id.rank, id.entry);
+    const auto meeting =
+        meetings_.try_emplace({communicator, states_[id.rank][id.entry].turn}).first;
+    std::vector<VisitId>& arrivals = meeting->second.arrivals;
+    arrivals.push_back(id);
+    require_match(arrivals.front(), id);
+    if (std::ssize(arrivals) < demands_.communicators[communicator].members) return;
+    for (const VisitId member : arrivals) {
+      visit(member).started = now;
+      visit(member).cause = cause;
     }
+    start_call(meeting, demands_.demand(id.rank, id.entry), what.calls * what.slowdown);
+  }
+
+  void start_call(Meetings::iterator meeting, const LinkDemand& call, double times) {
+    const Time alone = call.alone.result.time * times;
+    meeting->second.due = network_.now() + alone;
+    meeting->second.flows = 1;
+    network_.at(meeting->second.due, [this, meeting] { end_flow(meeting, std::nullopt); });
+    for (const ContestedLoad& load : call.contested) {
+      meeting->second.flows += load.flows;
+      for (int flow = 0; flow < load.flows; ++flow) {
+        links_[load.link].send(load.bytes * times, alone,
+                               [this, meeting, &load] { end_flow(meeting, load.resource); });
+      }
+    }
+  }
+
+  void end_flow(Meetings::iterator meeting, std::optional<Resource> link) {
+    if (--meeting->second.flows > 0) return;
+    const Meeting ended = std::move(meetings_.extract(meeting).mapped());
+    if (to_nanosecond(network_.now() - ended.due) == Time{}) link.reset();
+    for (const VisitId member : ended.arrivals) {
+      visit(member).held_by = link;
+      leave(member);
+    }
+  }
+
+  void leave(VisitId id) {
+    visit(id).ended = network_.now();
     constexpr std::size_t kReportEvery = 1U << 12U;
-    if (++left_ % kReportEvery == 0 && options_.progress) {
-      options_.progress(
-          "replaying",
-          static_cast<double>(left_) / static_cast<double>(orders_.size() * timeline_.ends.size()));
+    if (++left_ % kReportEvery == 0 && progress_)
+      progress_("replaying", static_cast<double>(left_) / static_cast<double>(total_));
+    for (const int follower : demands_.program(id.rank).followers_of(id.entry)) {
+      if (--states_[id.rank][follower].awaited == 0) arrive({id.rank, follower}, id);
     }
-    timeline_.ends[index(rank)] = now;
-    std::vector<int> ready;
-    move_on(rank, orders_[operation].stream, ready);
-    advance(rank, std::move(ready));
+  }
+
+  std::string describe(VisitId id) const {
+    const WorkloadOperation& what = operation_of(id);
+    return fmt::format("rank {} is in {}{} of {} on line {}", demands_.ranks[id.rank].rank,
+                       what.calls > 1 ? fmt::format("{} x ", what.calls) : "", what.verb(),
+                       readable(what.bytes), what.line);
+  }
+
+  void require_match(VisitId first, VisitId other) const {
+    const std::vector<int>& same_call = demands_.programs.same_call;
+    if (same_call[entry_of(first).operation] == same_call[entry_of(other).operation] &&
+        operation_of(first).calls == operation_of(other).calls) {
+      return;
+    }
+    throw BadInput("{}: calls do not match: {}, and {}", workload_.origin, describe(first),
+                   describe(other));
+  }
+
+  /// A rank that has yet to reach the meeting of `waiter`.
+  Rank absent_from(const Meeting& meeting, VisitId waiter) const {
+    const Rank own = demands_.ranks[waiter.rank].rank;
+    const WorkloadCommunicator& communicator =
+        demands_.programs
+            .communicators[demands_.programs.behind[index(own)][entry_of(waiter).handle]];
+    return *std::ranges::find_if(communicator.ranks, [&](Rank rank) {
+      if (communicator.of_messages) return rank != own;
+      return std::ranges::count(meeting.arrivals, demands_.rank_played_by[index(rank)],
+                                &VisitId::rank) == 0;
+    });
+  }
+
+  /// Follows who waits for whom, until that comes round or reaches a rank that has ended.
+  [[noreturn]] void explain_stall() const {
+    constexpr std::size_t kMostTold = 8;
+    std::map<int, std::pair<const Meeting*, VisitId>> earliest;  // by played rank
+    for (const auto& [key, meeting] : meetings_) {
+      for (const VisitId id : meeting.arrivals) {
+        const auto known = earliest.try_emplace(id.rank, &meeting, id).first;
+        if (id.entry < known->second.second.entry) known->second = {&meeting, id};
+      }
+    }
+    std::vector<std::string> waits;
+    std::set<int> told;
+    for (int rank = earliest.begin()->first;
+         told.insert(rank).second && told.size() <= kMostTold;) {
+      const auto [meeting, waiter] = earliest.at(rank);
+      const Rank absent = absent_from(*meeting, waiter);
+      waits.push_back(fmt::format("{}, and waits for rank {}", describe(waiter), absent));
+      rank = demands_.rank_played_by[index(absent)];
+      if (earliest.contains(rank)) continue;
+      waits.back() += ", which makes no more calls";
+      break;
+    }
+    throw Failure("{}: the step stalled: {}", workload_.origin, fmt::join(waits, "; "));
   }
 
   const Workload& workload_;
   const LinkDemands& demands_;
-  Rank watched_;
-  const RunOptions& options_;
-  std::vector<QueueEntry> orders_;                 ///< [operation]
-  std::vector<std::vector<int>> queues_;           ///< [stream]: its operations
-  std::vector<std::vector<int>> communicator_of_;  ///< [group][rank]; -1 if it is in none
-  std::vector<StreamState> positions_;
-  std::map<std::pair<int, int>, Meeting> meetings_;  ///< [operation, communicator]
-  /// By rank, awaited stream and how far it must get: the streams that wait for that.
-  std::multimap<std::tuple<Rank, int, std::size_t>, int> sleepers_;
-  std::size_t left_ = 0;  ///< operations that ranks have left, for the progress display
-  Timeline timeline_;
+  const ProgressFunction& progress_;
+  std::vector<std::vector<EntryState>> states_;  ///< [played rank][entry]
+  Visits visits_;
+  Meetings meetings_;
+  std::size_t total_ = 0;  ///< entries of all played ranks
+  std::size_t left_ = 0;   ///< those that have ended
   std::deque<SharedLink> links_;
   FlowNetwork network_;
 };
 
 }  // namespace
 
-Timeline play_streams(const Workload& workload, const LinkDemands& demands,
-                      std::span<const Time> starts, Rank watched, const RunOptions& options) {
-  return StreamPlayer(workload, demands, static_cast<int>(starts.size()), watched, options)
-      .play(starts);
+Visits play_streams(const Workload& workload, const LinkDemands& demands,
+                    const ProgressFunction& progress) {
+  Visits visits = StreamPlayer(workload, demands, progress).play();
+  for (std::vector<Visit>& of_rank : visits) {
+    for (Visit& visit : of_rank) {
+      for (Time* time : {&visit.arrived, &visit.started, &visit.ended})
+        *time = to_nanosecond(*time);
+    }
+  }
+  return visits;
 }
 
 }  // namespace lockstep::sim

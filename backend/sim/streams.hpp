@@ -1,27 +1,31 @@
-// Plays a workload's operations in stream order on every rank. A collective starts when all of its
-// communicator's ranks have reached it, and ends for all of them together.
+// Plays ranks' programs in stream order. A call starts when all of its communicator's ranks have
+// reached it, and ends for all of them together.
 #pragma once
 
 #include "backend/sim/link_demand.hpp"
 
 namespace lockstep::sim {
 
+/// An entry of a played rank's program.
+struct VisitId {
+  int rank = -1;
+  int entry = -1;  ///< -1 for the rank's start
+};
+
 /// One operation on one rank.
 struct Visit {
-  int operation;
-  int call;  ///< into LinkDemands::calls; -1 for computation
-  Time arrived;
-  Time started;
-  Time ended;
+  Time arrived{};
+  Time started{};
+  Time ended{};
+  VisitId cause;  ///< what ended last, of all that it waited for on any rank
+  /// The link on which other calls held it up longest.
+  std::optional<Resource> held_by;
 };
 
-struct Timeline {
-  std::vector<Time> ends;     ///< [rank]
-  std::vector<Visit> visits;  ///< of the rank that was watched
-};
+using Visits = std::vector<std::vector<Visit>>;  ///< [played rank][entry]
 
-/// `starts[rank]` is when that rank begins.
-Timeline play_streams(const Workload& workload, const LinkDemands& demands,
-                      std::span<const Time> starts, Rank watched, const RunOptions& options);
+/// Throws BadInput if ranks make calls that do not match, and Failure if they wait for ever.
+Visits play_streams(const Workload& workload, const LinkDemands& demands,
+                    const ProgressFunction& progress);
 
 }  // namespace lockstep::sim

@@ -10,7 +10,9 @@
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
 #include "runtime/bootstrap/packet.hpp"
+#include "sweep/replayed_step.hpp"
 #include "sweep/simulated_call.hpp"
+#include "training/search.hpp"
 
 namespace lockstep::benchmarks {
 namespace {
@@ -134,7 +136,7 @@ Figures replay_streams(int streams) {
         {.collective = Collective::allreduce, .bytes = 1_MiB * (1 + i % 4), .stream = stream});
   }
   const tuner::Job job({preset("mi300x"), 1, 8}, tuner::Settings::from({}), {});
-  return {sweep::replay(job, workload, {}).step};
+  return {sweep::replay(job, workload, {}).replay.step()};
 }
 
 void add_replays() {
@@ -175,6 +177,32 @@ void add_largest_job() {
   }
 }
 
+void add_step(const char* model, const training::Layout& layout, FabricKind fabric, bool search) {
+  const auto work = [=] {
+    Machine machine = preset("mi300x");
+    machine.fabric.kind = fabric;
+    training::StepPredictor predictor({machine, tuner::Settings::from({})});
+    const training::Transformer transformer = training::load_model(model);
+    return Figures{search ? search_layouts(predictor, transformer, layout, {}, 10).best.at(0).time()
+                          : predictor.predict(transformer, layout).time(),
+                   sim::Method::folded};
+  };
+  add(fmt::format("step/{}/{}/{}{}", model, layout.gpus, fabric, search ? "/search" : ""),
+      [work] { return in_own_process(work); });
+}
+
+void add_steps() {
+  for (const FabricKind fabric : {FabricKind::single_switch, FabricKind::fat_tree}) {
+    add_step("llama3-70b",
+             {.gpus = 512, .tp = 8, .pp = 4, .vpp = 5, .seq = 8192, .global_batch = 512}, fabric,
+             false);
+    add_step("llama3-405b",
+             {.gpus = 16384, .tp = 8, .pp = 16, .vpp = 8, .seq = 8192, .global_batch = 2048},
+             fabric, false);
+    add_step("llama3-70b", {.gpus = 512, .seq = 8192, .global_batch = 512}, fabric, true);
+  }
+}
+
 void add_cases() {
   add("bare SimGrid ring/1024/1 GiB", bare);
   add({Collective::allreduce, Algorithm::ring, 1024, 1_GiB});
@@ -203,6 +231,7 @@ int main(int argc, char** argv) try {
   lockstep::benchmarks::add_cases();
   lockstep::benchmarks::add_largest_job();
   lockstep::benchmarks::add_replays();
+  lockstep::benchmarks::add_steps();
   benchmark::RunSpecifiedBenchmarks();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

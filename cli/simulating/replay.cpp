@@ -1,128 +1,206 @@
 #include <memory>
 
 #include "base/plural.hpp"
-#include "base/progress.hpp"
+#include "base/time_text.hpp"
 #include "cli/command.hpp"
-#include "cli/data_options.hpp"
-#include "cli/dataset_output.hpp"
-#include "cli/simulating/sim_options.hpp"
-#include "model/cost/step_timing.hpp"
+#include "cli/simulating/replay_output.hpp"
 #include "model/workload/load.hpp"
-#include "sweep/simulated_call.hpp"
+#include "traces/trace_workload.hpp"
 
 namespace lockstep::cli {
 namespace {
 
-struct ReplayFlags : SimOptions {
-  std::string workload;
+struct ReplayFlags : ReplayOptions {
+  std::vector<std::string> files;
+  std::string traced_on;
 };
 
-const std::vector<Column> kReplayColumns{{"line", "line", 5},
-                                         {"operation", "operation", 13},
-                                         {"bytes", "size", 11},
-                                         {"group", "group", 8},
-                                         {"ranks", "ranks", 6},
-                                         {"stream", "stream", 8},
-                                         {"calls", "calls", 6},
-                                         {"choice", "choice", 19},
-                                         {"alone_us", "alone(us)", 11},
-                                         {"time_us", "time(us)", 11},
-                                         {"exposed_us", "exposed(us)", 11},
-                                         {"limit", "limit", 18},
-                                         {"origin", ""}};
+std::vector<Column> replay_columns(bool with_measured) {
+  return {{"line", "line", 5},
+          {"operation", "operation", 13},
+          {"bytes", "size", 11},
+          {"group", "group", 8},
+          {"ranks", "ranks", 6},
+          {"stream", "stream", 8},
+          {"calls", "calls", 6},
+          {"choice", "choice", 19},
+          {"alone_us", "alone", 10},
+          {"time_us", "time", 10},
+          {"exposed_us", "exposed", 10},
+          {"limit", "limit", 18},
+          {"origin", ""},
+          {"measured_us", with_measured ? "measured" : "", 10},
+          {"error_percent", with_measured ? "error(%)" : "", 8, 1},
+          {"job", ""},
+          {"machine", ""},
+          {"nodes", ""},
+          {"computation_us", ""},
+          {"idle_us", ""},
+          {"bubble_us", ""},
+          {"straggling_us", ""},
+          {"straggler", ""},
+          {"communication_us", ""},
+          {"link", ""},
+          {"least_us", ""},
+          {"most_us", ""}};
+}
 
-/// A row for each line that calls a collective, one for computation and one for the whole step.
-std::vector<std::vector<Cell>> replay_rows(const Workload& workload, int ranks,
-                                           const sim::Replay& replay) {
-  const Cell none;
-  const Cell origin = std::string(name_of(tuner::Origin::simulated));
-  std::vector<std::vector<Cell>> rows;
-  for (const sim::LineReport& line : replay.lines) {
-    const WorkloadOperation& operation = *line.operation;
+/// A row for each line that makes calls, one for computation and one for the whole step.
+std::vector<NamedCells> replay_rows(Format format, const Workload& workload,
+                                    const sweep::ReplayedStep& step, std::size_t number) {
+  const sim::JobReplay& job = step.replay.jobs[number];
+  const auto time = [&](Time value) { return time_cell(format, value); };
+  std::vector<NamedCells> rows;
+  const auto add = [&](std::string_view operation, Time predicted, Time measured,
+                       NamedCells cells) {
+    cells.insert({{"operation", std::string(operation)}, {"time_us", time(predicted)}});
+    if (measured > Time{}) {
+      cells.insert(
+          {{"measured_us", time(measured)}, {"error_percent", 100 * (predicted / measured - 1)}});
+    }
+    rows.push_back(std::move(cells));
+  };
+  for (const sim::LineReport& line : job.lines) {
+    const WorkloadOperation& call = *line.operation;
     tuner::Measurement chosen;
     chosen.set_choice(line.choice);
-    rows.push_back({std::int64_t{operation.line}, std::string(name_of(*operation.collective)),
-                    static_cast<std::int64_t>(operation.bytes.count),
-                    workload.groups[operation.group].name, std::int64_t{line.ranks},
-                    operation.stream, std::int64_t{line.calls}, tuner::choice_name(chosen),
-                    line.alone.count(), line.running.count(), line.exposed.count(),
-                    line.limit ? Cell{line.limit->busiest} : none, origin});
+    add(call.verb(), line.running, line.measured,
+        {{"line", std::int64_t{call.line}},
+         {"bytes", static_cast<std::int64_t>(call.bytes.count)},
+         {"group", workload.groups[call.group].name},
+         {"ranks", std::int64_t{line.ranks}},
+         {"stream", call.stream},
+         {"calls", std::int64_t{line.calls}},
+         {"choice", tuner::choice_name(chosen)},
+         {"alone_us", time(line.alone)},
+         {"exposed_us", time(line.exposed)},
+         {"limit", line.limit.empty() ? Cell{} : line.limit}});
   }
-  rows.push_back({none, "compute", none, none, none, none, none, none, none,
-                  replay.computation.count(), none, none, origin});
-  rows.push_back({none, "step", none, none, std::int64_t{ranks}, none, none, none, none,
-                  replay.step.count(), replay.exposed.count(), replay.bottleneck, origin});
+  add("compute", job.computation, {}, {});
+  const sim::Breakdown& parts = job.breakdown;
+  add("step", job.step, workload.measured,
+      {{"ranks", std::int64_t{job.ranks}},
+       {"exposed_us", time(job.exposed)},
+       {"limit", format == Format::table ? Cell{} : job.bottleneck},
+       {"computation_us", time(parts.computation)},
+       {"idle_us", time(parts.idle)},
+       {"bubble_us", time(parts.bubble)},
+       {"straggling_us", time(parts.straggling)},
+       {"straggler", parts.straggler ? Cell{std::int64_t{index(*parts.straggler)}} : Cell{}},
+       {"communication_us", time(parts.communication)},
+       {"link", parts.link.empty() ? Cell{} : parts.link},
+       {"least_us", time(step.spreads[number].least)},
+       {"most_us", time(step.spreads[number].most)}});
   return rows;
 }
 
-std::string in_ms(Time time) { return fmt::format("{:.3f} ms", time.count() / 1e3); }
-
-void save_replay_report(const ReplayFlags& flags, const std::string& job, const Workload& workload,
-                        const sim::Replay& replay) {
-  report::Report report("Simulated step of " + flags.workload, job);
-  report.figures({{"Step", in_ms(replay.step)},
-                  {"Computation", in_ms(replay.computation)},
-                  {"Communication", in_ms(replay.communication)},
-                  {"Exposed communication", in_ms(replay.exposed)}});
-  report.paragraph("Bottleneck: " + replay.bottleneck);
-  report.notes("Assumptions", workload.notes);
-  std::vector<report::Share> exposed;
-  exposed.reserve(replay.lines.size());
-  for (const sim::LineReport& line : replay.lines) {
-    exposed.push_back({fmt::format("line {}: {} {}", line.operation->line,
-                                   *line.operation->collective, readable(line.operation->bytes)),
-                       line.exposed / replay.step, in_ms(line.exposed)});
+/// The files, as a workload for any job.
+class ReplayInput {
+ public:
+  ReplayInput(const ReplayFlags& flags, Progress& progress) : flags_(flags) {
+    const auto others = std::ranges::count_if(flags.files, std::not_fn(traces::is_trace));
+    if (others > 0 && others < std::ssize(flags.files)) {
+      throw BadInput("{} is no PyTorch or Chakra trace, and other files are",
+                     *std::ranges::find_if_not(flags.files, traces::is_trace));
+    }
+    if (!flags.traced_on.empty()) traced_on_ = machine_named(flags.traced_on);
+    if (others > 0) return;
+    profile_ =
+        traces::load_profile(flags.files, [&](double done) { progress.show("reading", done); });
+    progress.clear();
   }
-  report.shares("Exposed communication, as a share of the step", exposed);
-  add_utilisation(report, "Link utilisation", replay.links);
-  report.save(flags.report);
-}
+
+  /// Unless the flags give the nodes, the job has as many ranks as the files are for.
+  std::pair<Topology, Workload> on(const ShapeOptions& shape) const {
+    Topology topology = shape.topology();
+    const auto fit_to = [&](int ranks) {
+      if (ranks > 0 && flags_.node_counts.empty() && shape.layout.empty())
+        topology = filled_with(topology.machine(), ranks, shape.ranks_per_node);
+    };
+    if (profile_) {
+      fit_to(profile_->world);
+      return {topology,
+              traces::workload_of(*profile_, topology.machine(), topology.ranks(), traced_on_)};
+    }
+    Workload workload = load_workloads(flags_.files, topology.ranks(),
+                                       static_cast<int>(topology.members(0).size()));
+    fit_to(workload.least_ranks());
+    return {topology, std::move(workload)};
+  }
+
+ private:
+  const ReplayFlags& flags_;
+  std::optional<traces::Profile> profile_;
+  std::optional<Machine> traced_on_;
+};
 
 void run_replay(const ReplayFlags& flags) {
-  check_outputs({flags.report, flags.trace},
-                {flags.workload, flags.shape.machine, flags.choice.table});
-  const tuner::Job whole{flags.topology(flags.shape), settings_for(flags.choice), flags.choice};
-  const Topology& topology = whole.topology();
-  const Workload workload =
-      load_workload(flags.workload, topology.ranks(), static_cast<int>(topology.members(0).size()));
-  warn(workload.notes);
-
+  const std::vector<ShapeOptions> shapes = flags.shapes();
+  flags.check_outputs_of(shapes.size(), flags.files);
+  const tuner::Settings settings = settings_for(flags.choice);
   Progress progress;
-  Trace trace;
-  sim::RunOptions options = flags.simulation();
-  if (!flags.trace.empty()) options.trace = &trace;
-  options.progress = [&](std::string_view stage, double fraction) {
-    progress.show(stage, fraction);
-  };
-  const sim::Replay replay = sweep::replay(whole, workload, options);
-  progress.clear();
+  const ReplayInput input(flags, progress);
+  std::vector<Column> columns;
+  std::optional<RowPrinter> printer;
+  std::vector<std::string> told;
+  for (const ShapeOptions& shape : shapes) {
+    const auto [in_order, workload] = input.on(shape);
+    for (const std::string& note : workload.notes) {
+      if (std::ranges::count(told, note) == 0) warn({&told.emplace_back(note), 1});
+    }
+    const tuner::Job whole{flags.topology(in_order), settings, flags.choice};
+    const Topology& topology = whole.topology();
+    Trace timeline;
+    sim::RunOptions options = flags.simulation_showing(progress);
+    if (flags.needs_timeline()) options.trace = &timeline;
+    const sweep::ReplayedStep step = sweep::replay(whole, workload, options, flags.seeds_to_try());
+    progress.clear();
 
-  const std::string job =
-      fmt::format("{} on {} x {}, simulated; times are rank {}'s, which ends last",
-                  counted(topology.ranks(), "rank"), topology.nodes(), topology.machine().name,
-                  replay.last_rank);
-  RowPrinter printer(flags.format, kReplayColumns);
-  printer.remark(job);
-  for (const std::vector<Cell>& row : replay_rows(workload, topology.ranks(), replay))
-    printer.print(row);
-  printer.remark(fmt::format("step {}, communication {}, of which exposed {}; bottleneck: {}",
-                             in_ms(replay.step), in_ms(replay.communication), in_ms(replay.exposed),
-                             replay.bottleneck));
-  printer.remark(traffic_summary(replay.links));
-  printer.remark(step_cost_source(whole.topology().machine()));
-  if (!replay.settled) printer.remark(fmt::format("some calls are {}", kUnsettled));
-  if (!flags.trace.empty()) save_trace(flags.trace, trace);
-  if (!flags.report.empty()) save_replay_report(flags, job, workload, replay);
+    if (!printer) {
+      columns = replay_columns(std::ranges::any_of(
+          workload.operations,
+          [](const WorkloadOperation& what) { return what.measured > Time{}; }));
+      printer.emplace(flags.format, columns);
+    }
+    const std::string cluster = fmt::format(
+        "{} on {} x {}, simulated{}", counted(topology.ranks(), "rank"), topology.nodes(),
+        topology.machine().name,
+        workload.steps > 1 ? fmt::format(", the mean of {} steps", workload.steps) : "");
+    for (std::size_t number = 0; number < workload.jobs.size(); ++number) {
+      const sim::JobReplay& job = step.replay.jobs[number];
+      printer->remark(
+          fmt::format("{}; rank {} ends last",
+                      job.name.empty() ? cluster : fmt::format("job {} of {}", job.name, cluster),
+                      job.last_rank));
+      for (NamedCells& row : replay_rows(flags.format, workload, step, number)) {
+        row.insert({{"origin", std::string(name_of(tuner::Origin::simulated))},
+                    {"job", job.name.empty() ? Cell{} : job.name},
+                    {"machine", topology.machine().name},
+                    {"nodes", std::int64_t{topology.nodes()}}});
+        print_named(*printer, columns, row);
+      }
+      for (const std::string& line : step_summary(step, number)) printer->remark(line);
+    }
+    remark_on_cluster(*printer, step, topology.machine());
+    flags.save_files(workload, timeline);
+    if (flags.report.empty()) continue;
+    report::Report page("Simulated step of " + workload.origin, cluster);
+    add_step(page, workload, step, timeline);
+    page.save(flags.report);
+  }
 }
 
 Action declare_replay(CLI::App& app) {
   const auto flags = std::make_shared<ReplayFlags>();
-  app.add_option("WORKLOAD", flags->workload,
-                 "A workload file, a call dump, or an NCCL_DEBUG=INFO log with COLL lines")
+  app.add_option(
+         "WORKLOAD", flags->files,
+         "Workload files, one for each job; a call dump or an NCCL_DEBUG=INFO log; or the "
+         "PyTorch or Chakra traces of one job, which may be gzipped, in an archive or a folder")
       ->required();
   flags->add_to(app);
-  for (const char* stated_by_workload : {"--dtype", "--root"})
-    app.remove_option(app.get_option(stated_by_workload));
+  app.add_option("--traced-on", flags->traced_on,
+                 "The machine that a trace comes from, to scale its kernels' times to --machine")
+      ->type_name("MACHINE");
   return [flags] {
     run_interruptibly([&] { run_replay(*flags); });
     return Exit::fine;
@@ -130,7 +208,7 @@ Action declare_replay(CLI::App& app) {
 }
 
 const Command kReplay("replay",
-                      "Simulate a training step: computation and collectives on several streams",
+                      "Simulate a training step from a workload, a log or a profiler's trace",
                       "lockstep replay datasets/workloads/fsdp.workload --machine mi300x --nodes 8",
                       declare_replay);
 

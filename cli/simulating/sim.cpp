@@ -14,13 +14,10 @@ namespace lockstep::cli {
 namespace {
 
 constexpr int kMaxJobs = 1024;
-constexpr std::size_t kMaxShapes = 1000;
 
 struct SimFlags : SimOptions {
   Collective collective = Collective::allreduce;
   SweepOptions sweep;
-  std::vector<std::string> machines;
-  std::vector<int> node_counts{1};
   std::vector<std::string> measured;
   std::vector<std::string> names;
   int jobs = 1;
@@ -30,19 +27,9 @@ struct SimFlags : SimOptions {
 
 /// One for each machine and node count. A deque, since a job cannot be moved.
 std::deque<tuner::Job> jobs_of(const SimFlags& flags, const tuner::Settings& settings) {
-  if (flags.machines.size() * flags.node_counts.size() > kMaxShapes) {
-    throw BadInput("a sweep takes at most {} pairs of a machine and a node count", kMaxShapes);
-  }
   std::deque<tuner::Job> jobs;
-  ShapeOptions shape = flags.shape;
-  for (const std::string& machine :
-       flags.machines.empty() ? std::vector<std::string>(1) : flags.machines) {
-    for (const int nodes : flags.node_counts) {
-      shape.machine = machine;
-      shape.nodes = nodes;
-      jobs.emplace_back(flags.topology(shape), settings, flags.choice);
-    }
-  }
+  for (const ShapeOptions& shape : flags.shapes())
+    jobs.emplace_back(flags.topology(shape), settings, flags.choice);
   return jobs;
 }
 
@@ -123,15 +110,6 @@ void run_sim(const SimFlags& flags) {
   if (printer) printer->finish();
 }
 
-/// Replaces one of the shape's flags by one that takes a list.
-template <typename Value>
-CLI::Option* take_list(CLI::App& app, const std::string& flag, std::vector<Value>& values) {
-  CLI::Option* single = app.get_option(flag);
-  const std::string help = single->get_description() + ". A list makes a sweep";
-  app.remove_option(single);
-  return app.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false);
-}
-
 Action declare_sim(CLI::App& app) {
   const auto flags = std::make_shared<SimFlags>();
   add_collective_argument(app, flags->collective);
@@ -146,10 +124,6 @@ Action declare_sim(CLI::App& app) {
       ->check(CLI::Range(0.0, 60'000.0))
       ->needs("--fault")
       ->excludes("--adapt");
-  take_list(app, "--machine", flags->machines);
-  take_list(app, "--nodes", flags->node_counts)
-      ->check(CLI::Range(1, kMaxRanks))
-      ->excludes("--layout");
   app.add_option("--jobs", flags->jobs, "Processes that share the sweep, on each host")
       ->check(CLI::Range(1, kMaxJobs));
   app.add_option("--measured", flags->measured, "A dataset or log to print beside the predictions")

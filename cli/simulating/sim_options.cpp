@@ -10,16 +10,29 @@
 namespace lockstep::cli {
 namespace {
 
+constexpr std::size_t kMaxShapes = 1000;
+
 std::vector<sim::Fault> parsed_faults(std::span<const std::string> texts) {
   std::vector<sim::Fault> faults;
   for (const std::string& text : texts) faults.push_back(sim::parse_fault(text));
   return faults;
 }
 
+/// Replaces one of the shape's flags by one that takes a list.
+template <typename Value>
+CLI::Option* take_list(CLI::App& app, const std::string& flag, std::vector<Value>& values) {
+  CLI::Option* single = app.get_option(flag);
+  const std::string help = single->get_description() + ". A list makes a sweep";
+  app.remove_option(single);
+  return app.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false);
+}
+
 }  // namespace
 
 void SimOptions::add_to(CLI::App& app) {
   shape.add_to(app);
+  take_list(app, "--machine", machines);
+  take_list(app, "--nodes", node_counts)->check(CLI::Range(1, kMaxRanks))->excludes("--layout");
   add_choice_options(app, choice);
   add_stock_flag(app, choice);
   add_format_option(app, format);
@@ -42,9 +55,31 @@ void SimOptions::add_to(CLI::App& app) {
   app.add_option("--report", report, "Write an HTML page to this file")->type_name("FILE");
 }
 
+std::vector<ShapeOptions> SimOptions::shapes() const {
+  if (machines.size() * std::max<std::size_t>(node_counts.size(), 1) > kMaxShapes)
+    throw BadInput("a sweep takes at most {} pairs of a machine and a node count", kMaxShapes);
+  std::vector<ShapeOptions> all;
+  for (const std::string& machine : machines.empty() ? std::vector<std::string>(1) : machines) {
+    for (const int nodes : node_counts.empty() ? std::vector{1} : node_counts) {
+      all.push_back(shape);
+      all.back().machine = machine;
+      all.back().nodes = nodes;
+    }
+  }
+  return all;
+}
+
 Topology SimOptions::topology(const ShapeOptions& where) const {
-  Topology healthy = placed(where.topology(), placement, seed);
-  return adapt ? sim::adapted_to(healthy, parsed_faults(faults)) : std::move(healthy);
+  return topology(where.topology());
+}
+
+Topology SimOptions::topology(Topology in_order) const {
+  Topology healthy = placed(std::move(in_order), placement, seed);
+  return adapt ? sim::adapted_to(healthy, known_faults()) : std::move(healthy);
+}
+
+std::vector<sim::Fault> SimOptions::known_faults() const {
+  return adapt ? parsed_faults(faults) : std::vector<sim::Fault>{};
 }
 
 sim::RunOptions SimOptions::simulation() const {

@@ -1,4 +1,4 @@
-// The flags that `sim` and `replay` share, and the files that they write.
+// The flags that `sim`, `replay` and `step` share, and the files that they write.
 #pragma once
 
 #include <string>
@@ -17,7 +17,9 @@ inline constexpr std::string_view kUnsettled =
     "extrapolated from shorter jobs, too few to confirm the trend";
 
 struct SimOptions {
-  ShapeOptions shape;
+  ShapeOptions shape;  ///< but for its machine and its nodes, which are lists
+  std::vector<std::string> machines;
+  std::vector<int> node_counts;  ///< empty if the flag was not given
   tuner::JobOptions choice;
   Format format = Format::table;
   bool exact = false;
@@ -31,8 +33,14 @@ struct SimOptions {
   /// The object must stay in place until the flags are parsed.
   void add_to(CLI::App& app);
 
+  /// One for each machine and node count. Throws BadInput.
+  std::vector<ShapeOptions> shapes() const;
   /// The ranks of `where`, placed as the flags say. With --adapt, it knows of the faults.
   Topology topology(const ShapeOptions& where) const;
+  /// Likewise, for ranks that fill each node in turn.
+  Topology topology(Topology in_order) const;
+  /// Those that the job plans for: none without --adapt.
+  std::vector<sim::Fault> known_faults() const;
   /// All but the progress function and the trace. Throws BadInput.
   sim::RunOptions simulation() const;
 };

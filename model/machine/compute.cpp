@@ -22,6 +22,7 @@ std::span<const ComputeKey> compute_keys() {
       {"host_us", &F::host_us, 0, 1e4},
       {"overlap_cost", &F::overlap_cost, 0, 10},
       {"spread", &F::spread, 0, 1},
+      {"jitter", &F::jitter, 0, 1},
       {"gpu_link_slowdown", &F::gpu_link_slowdown, 0.01, 100},
       {"network_slowdown", &F::network_slowdown, 0.01, 100},
   });

@@ -25,6 +25,7 @@ struct ComputeFigures {
   double host_us = 15;
   double overlap_cost = 0.25;
   double spread = 0.015;
+  double jitter = 0.01;
   double gpu_link_slowdown = 1;
   double network_slowdown = 1;
 

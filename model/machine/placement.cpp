@@ -25,4 +25,12 @@ Topology placed(Topology in_order, Placement placement, std::optional<std::uint6
   return {std::move(machine), std::move(places)};
 }
 
+Topology filled_with(const Machine& machine, int ranks, std::optional<int> ranks_per_node) {
+  if (ranks > kMaxRanks) throw BadInput("{} ranks are over the limit of {}", ranks, kMaxRanks);
+  const int each = ranks_per_node.value_or(static_cast<int>(machine.gpus.size()));
+  std::vector<int> counts(ranks / each, each);
+  if (ranks % each != 0) counts.push_back(ranks % each);
+  return {machine, place_in_order(machine, counts)};
+}
+
 }  // namespace lockstep

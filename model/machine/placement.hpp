@@ -19,6 +19,10 @@ enum class Placement : std::uint8_t {
 /// replaces the fabric's, from which shuffles and ECMP paths are drawn.
 Topology placed(Topology in_order, Placement placement, std::optional<std::uint64_t> seed = {});
 
+/// `ranks` ranks that fill each node in turn with `ranks_per_node`, by default one for each GPU.
+/// Throws BadInput.
+Topology filled_with(const Machine& machine, int ranks, std::optional<int> ranks_per_node = {});
+
 template <>
 struct Spelling<Placement> {
   static constexpr std::string_view what = "placement";

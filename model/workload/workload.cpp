@@ -1,222 +1,56 @@
 #include "model/workload/workload.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <filesystem>
 
-#include "base/tokens.hpp"
 #include "model/machine/topology.hpp"
 #include "model/names.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr Time kLongestComputation{3600e6};
-
-template <typename Number>
-Number number_within(std::string_view word, std::string_view what, Number least, Number most) {
-  const std::optional<Number> value = number_in<Number>(word);
-  if (!value || !(*value >= least && *value <= most)) {
-    throw BadInput("{} must be a number from {} to {}, not '{}'", what, least, most, word);
+Bytes bytes_between(const WorkloadOperation& exchange, int members, int sender, int receiver) {
+  if (exchange.counts) {
+    const SendCounts& rows = *exchange.counts;
+    return rows[rows.size() == 1 ? 0 : sender][receiver];
   }
-  return *value;
+  const bool hot = (exchange.skew->of_sends ? sender : receiver) == index(exchange.root);
+  const double even = static_cast<double>(exchange.bytes.count) / members;
+  return round_down({static_cast<std::uint64_t>(even * exchange.skew->share(hot, members))},
+                    size_of(exchange.type));
 }
 
-Time parse_duration(std::string_view word) {
-  for (const auto& [unit, us] : {std::pair{"us", 1.0}, {"ms", 1e3}, {"s", 1e6}}) {
-    if (!canonical(word).ends_with(unit)) continue;
-    const std::string_view digits = word.substr(0, word.size() - std::string_view(unit).size());
-    return Time{us * number_within(digits, "a time", 0.0, kLongestComputation.count() / us)};
-  }
-  throw BadInput("'{}' is not a time: write one like 150us, 2.5ms or 1s", word);
+void add_message(std::vector<Message>& messages, int peer, Bytes bytes) {
+  const Bytes offset = messages.empty() ? 0_B : messages.back().offset + messages.back().bytes;
+  if (bytes > 0_B) messages.push_back({Rank{peer}, offset, bytes});
 }
 
-/// One line: a verb, perhaps an argument, and then KEY=VALUE options.
-class Statement {
- public:
-  explicit Statement(const Tokens& words) : verb_(canonical(words[0])) {
-    for (std::size_t i = 1; i < words.size(); ++i) {
-      const std::size_t equals = words[i].find('=');
-      if (equals == std::string_view::npos && i == 1) {
-        argument_ = words[i];
-      } else if (equals == std::string_view::npos || equals + 1 == words[i].size()) {
-        throw BadInput("expected KEY=VALUE, with no blanks in it, at '{}'", words[i]);
-      } else if (!options_
-                      .emplace(canonical(words[i].substr(0, equals)), words[i].substr(equals + 1))
-                      .second) {
-        throw BadInput("'{}' is given twice", words[i].substr(0, equals));
-      }
+/// Appends the jobs of `part`, whose ranks follow those that `whole` has.
+void append_jobs(Workload& whole, const Workload& part, const std::string& name) {
+  const auto size = [](const auto& list) { return static_cast<int>(list.size()); };
+  const int sets = size(whole.rank_sets) - 1;
+  const int operations = size(whole.operations);
+  for (WorkloadOperation operation : part.operations) {
+    operation.group += size(whole.groups);
+    if (operation.on > 0) operation.on += sets;
+    for (int& needed : operation.needs) needed += operations;
+    whole.operations.push_back(std::move(operation));
+  }
+  whole.rank_sets.insert(whole.rank_sets.end(), part.rank_sets.begin() + 1, part.rank_sets.end());
+  for (CommunicatorGroup group : part.groups) {
+    group.job += size(whole.jobs);
+    whole.groups.push_back(std::move(group));
+  }
+  for (WorkloadJob job : part.jobs) {
+    job.name = job.name.empty() ? name : name + "." + job.name;
+    if (job.ranks.empty()) {
+      for (int rank = 0; rank < part.ranks; ++rank) job.ranks.push_back(Rank{rank});
     }
+    for (Rank& rank : job.ranks) rank = Rank{index(rank) + whole.ranks};
+    whole.jobs.push_back(std::move(job));
   }
-
-  const std::string& verb() const { return verb_; }
-
-  std::string_view argument(std::string_view what) const {
-    if (argument_.empty()) throw BadInput("'{}' needs {}", verb_, what);
-    return argument_;
-  }
-
-  std::optional<std::string_view> take(const std::string& key) {
-    known_.push_back(key);
-    const auto option = options_.extract(key);
-    return option ? std::optional(option.mapped()) : std::nullopt;
-  }
-
-  void refuse_other_options() const {
-    if (options_.empty()) return;
-    throw BadInput("'{}' has no option '{}'{}{}", verb_, options_.begin()->first,
-                   known_.empty() ? "" : ": it has ", fmt::join(known_, ", "));
-  }
-
- private:
-  std::string verb_;
-  std::string_view argument_;
-  std::map<std::string, std::string_view> options_;
-  std::vector<std::string> known_;
-};
-
-class WorkloadReader {
- public:
-  explicit WorkloadReader(const std::string& origin) : workload_{.origin = origin} {}
-
-  void read(const Tokens& words, int line) {
-    if (!begun_) return read_header(words);
-    Statement statement(words);
-    if (statement.verb() == "ranks") {
-      workload_.ranks = number_within(statement.argument("a count"), "ranks", 1, kMaxRanks);
-    } else if (statement.verb() == "group") {
-      add_group(statement, line);
-    } else if (statement.verb() == "repeat") {
-      const auto times =
-          number_within<std::size_t>(statement.argument("a count"), "a repeat", 1, kMaxOperations);
-      repeats_.push_back({workload_.operations.size(), times, line});
-    } else if (statement.verb() == "end") {
-      end_repeat();
-    } else {
-      add_operation(statement, line);
-    }
-    statement.refuse_other_options();
-  }
-
-  Workload finish() && {
-    const std::string& origin = workload_.origin;
-    if (!repeats_.empty())
-      throw BadInput("{}:{}: this 'repeat' has no 'end'", origin, repeats_.back().line);
-    if (workload_.operations.empty()) throw BadInput("{}: the workload has no operations", origin);
-    std::set<std::string_view> streams;
-    for (const WorkloadOperation& operation : workload_.operations)
-      streams.insert(operation.stream);
-    for (const WorkloadOperation& operation : workload_.operations) {
-      for (const std::string& stream : operation.after) {
-        if (streams.contains(stream)) continue;
-        throw BadInput("{}:{}: nothing runs on a stream '{}'", origin, operation.line, stream);
-      }
-    }
-    return std::move(workload_);
-  }
-
- private:
-  struct Repeat {
-    std::size_t first;
-    std::size_t times;
-    int line;
-  };
-
-  void read_header(const Tokens& words) {
-    if (words.size() != 2 || canonical(words[0]) != canonical("lockstep-workload")) {
-      throw BadInput(
-          "a workload starts with 'lockstep-workload {}', and a log has 'NCCL INFO' lines",
-          kWorkloadVersion);
-    }
-    if (number_in<int>(words[1]) != kWorkloadVersion) {
-      throw BadInput("this is version {} of the format, and only {} is known", words[1],
-                     kWorkloadVersion);
-    }
-    begun_ = true;
-  }
-
-  int group_named(std::string_view name) const {
-    const auto& groups = workload_.groups;
-    return static_cast<int>(
-        std::ranges::find(groups, canonical(name),
-                          [](const CommunicatorGroup& g) { return canonical(g.name); }) -
-        groups.begin());
-  }
-
-  void add_group(Statement& statement, int line) {
-    CommunicatorGroup group{.name = std::string(statement.argument("a name")), .line = line};
-    if (group_named(group.name) < std::ssize(workload_.groups)) {
-      throw BadInput("there is already a group '{}'", group.name);
-    }
-    const auto size = statement.take("size");
-    const auto stride = statement.take("stride");
-    if (size) group.size = number_within(*size, "size", 1, kMaxRanks);
-    if (stride) group.stride = number_within(*stride, "stride", 1, kMaxRanks);
-    if (const auto list = statement.take("ranks")) {
-      if (size || stride) throw BadInput("a group has either ranks, or a size and a stride");
-      for (const std::string_view rank : split_list(*list, ',')) {
-        group.ranks.push_back(Rank{number_within(rank, "a rank", 0, kMaxRanks - 1)});
-      }
-      if (std::set(group.ranks.begin(), group.ranks.end()).size() < group.ranks.size()) {
-        throw BadInput("group '{}' lists a rank twice", group.name);
-      }
-    }
-    workload_.groups.push_back(std::move(group));
-  }
-
-  void add_operation(Statement& statement, int line) {
-    WorkloadOperation operation{.collective = find_named<Collective>(statement.verb()),
-                                .line = line};
-    std::optional<std::string_view> after;
-    if (statement.verb() == "wait") {
-      after = statement.argument("a stream");
-    } else if (statement.verb() == "compute") {
-      operation.duration = parse_duration(statement.argument("a time"));
-    } else if (operation.collective) {
-      operation.bytes = parse_bytes(statement.argument("a size"));
-      if (const auto type = statement.take("dtype")) operation.type = parse<DataType>(*type);
-      if (const auto root = statement.take("root"))
-        operation.root = Rank{number_within(*root, "root", 0, kMaxRanks - 1)};
-    } else {
-      throw BadInput(
-          "unknown statement '{}': expected ranks, group, repeat, end, compute, wait or one of {}",
-          statement.verb(), fmt::join(Spelling<Collective>::names, " "));
-    }
-    if (!after) after = statement.take("after");
-    if (after) {
-      for (const std::string_view stream : split_list(*after, ','))
-        operation.after.push_back(canonical(stream));
-    }
-    if (const auto stream = statement.take("stream")) operation.stream = canonical(*stream);
-    if (const auto group = statement.take("group")) {
-      operation.group = group_named(*group);
-      if (operation.group == std::ssize(workload_.groups))
-        throw BadInput("no group '{}' is defined above", *group);
-    }
-    make_room(1);
-    workload_.operations.push_back(std::move(operation));
-  }
-
-  void end_repeat() {
-    if (repeats_.empty()) throw BadInput("this 'end' has no 'repeat'");
-    std::vector<WorkloadOperation>& operations = workload_.operations;
-    const std::size_t first = repeats_.back().first;
-    const std::size_t more = (operations.size() - first) * (repeats_.back().times - 1);
-    repeats_.pop_back();
-    make_room(more);
-    for (std::size_t i = 0; i < more; ++i) operations.push_back(operations[first + i]);
-  }
-
-  void make_room(std::size_t more) const {
-    if (workload_.operations.size() + more <= kMaxOperations) return;
-    throw BadInput("this makes {} operations, and the limit is {}",
-                   workload_.operations.size() + more, kMaxOperations);
-  }
-
-  Workload workload_;
-  std::vector<Repeat> repeats_;
-  bool begun_ = false;
-};
+  whole.ranks += part.ranks;
+}
 
 }  // namespace
 
@@ -238,39 +72,73 @@ std::vector<std::vector<Rank>> CommunicatorGroup::communicators(int job_ranks) c
   return all;
 }
 
-Workload parse_workload(std::string_view text, const std::string& origin) {
-  WorkloadReader reader(origin);
-  Lines lines(text);
-  while (const std::optional<std::string_view> line = lines.next()) {
-    const Tokens words = tokens_of(line->substr(0, line->find('#')));
-    try {
-      if (!words.empty()) reader.read(words, lines.number());
-    } catch (const BadInput& error) {
-      throw BadInput("{}:{}: {}", origin, lines.number(), error.what());
-    }
-  }
-  return std::move(reader).finish();
+double Skew::share(bool hot, int members) const {
+  if (members == 1) return 1;
+  if (factor > members) throw BadInput("a skew of {} is more than the {} ranks", factor, members);
+  return hot ? factor : (members - factor) / (members - 1);
 }
 
-std::string workload_text(const Workload& workload) {
-  std::string text = fmt::format("lockstep-workload {}\n", kWorkloadVersion);
-  if (workload.ranks > 0) text += fmt::format("ranks {}\n", workload.ranks);
-  for (const CommunicatorGroup& group : std::span(workload.groups).subspan(1)) {
-    text += "group " + group.name;
-    if (!group.ranks.empty()) text += fmt::format(" ranks={}", fmt::join(group.ranks, ","));
-    if (group.size > 0) text += fmt::format(" size={}", group.size);
-    text += group.stride > 1 ? fmt::format(" stride={}\n", group.stride) : "\n";
+std::string_view WorkloadOperation::verb() const {
+  switch (activity) {
+    case Activity::idle: return "idle";
+    case Activity::send: return "send";
+    case Activity::receive: return "recv";
+    default: return collective ? name_of(*collective) : "compute";
   }
-  for (const WorkloadOperation& operation : workload.operations) {
-    const std::optional<Collective> collective = operation.collective;
-    text += collective ? fmt::format("{} {} dtype={}", *collective, operation.bytes, operation.type)
-                       : fmt::format("compute {}us", operation.duration.count());
-    if (collective && has_root(*collective)) text += fmt::format(" root={}", operation.root);
-    if (operation.group != 0) text += " group=" + workload.groups[operation.group].name;
-    if (!operation.after.empty()) text += fmt::format(" after={}", fmt::join(operation.after, ","));
-    text += fmt::format(" stream={}\n", operation.stream);
+}
+
+std::string WorkloadOperation::call_name() const {
+  return label.empty() ? fmt::format("{} on line {}", verb(), line)
+                       : fmt::format("{} of {}", verb(), label);
+}
+
+std::optional<Call> WorkloadOperation::stated_call(int members, Rank member) const {
+  if (!is_message() && !counts && !skew) return std::nullopt;
+  const int own = index(member);
+  if (is_message()) {
+    Call call{.collective = Collective::sendrecv, .type = type};
+    (own == 0 ? call.sends : call.receives).push_back({Rank{1 - own}, 0_B, bytes});
+    return call;
   }
-  return text;
+  if (counts && std::ssize(counts->front()) != members) {
+    throw BadInput("the counts are for {} ranks, and the group has {}", counts->front().size(),
+                   members);
+  }
+  Call call{.collective = Collective::alltoallv, .type = type};
+  for (int other = 0; other < members; ++other) {
+    add_message(call.sends, other, bytes_between(*this, members, own, other));
+    add_message(call.receives, other, bytes_between(*this, members, other, own));
+  }
+  return call;
+}
+
+int Workload::least_ranks() const {
+  int least = ranks;
+  for (const WorkloadJob& job : jobs) {
+    if (!job.ranks.empty()) least = std::max(least, index(std::ranges::max(job.ranks)) + 1);
+  }
+  return least;
+}
+
+Workload side_by_side(std::span<const Workload> workloads) {
+  Workload whole{.groups = {}, .jobs = {}};
+  for (const Workload& part : workloads) {
+    if (part.ranks == 0 || part.steps != 1) {
+      throw BadInput("{} must be of one step, and have a 'ranks' line, to run beside another",
+                     part.origin);
+    }
+    if (whole.ranks + part.ranks > kMaxRanks ||
+        whole.operations.size() + part.operations.size() > kMaxOperations) {
+      throw BadInput("with {}, the jobs have over {} ranks or {} operations", part.origin,
+                     kMaxRanks, kMaxOperations);
+    }
+    std::string name = std::filesystem::path(part.origin).stem().string();
+    if (std::ranges::count(whole.jobs, name, &WorkloadJob::name) > 0)
+      name += fmt::format("-{}", whole.jobs.size() + 1);
+    append_jobs(whole, part, name);
+    whole.origin += (whole.origin.empty() ? "" : " + ") + part.origin;
+  }
+  return whole;
 }
 
 }  // namespace lockstep

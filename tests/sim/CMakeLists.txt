@@ -1,3 +1,3 @@
 if(LOCKSTEP_SIM)
-  lockstep_test(sim_tests CLI LIBRARIES lockstep_simulator)
+  lockstep_test(sim_tests CLI LIBRARIES lockstep_training lockstep_traces)
 endif()

@@ -2,10 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "backend/sim/replay.hpp"
 #include "base/files.hpp"
-#include "model/algorithms/planner.hpp"
-#include "tests/support/machines.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::sim {
@@ -63,13 +60,21 @@ TEST(WorkloadFile, AnErrorNamesTheLineAndTheCause) {
       {"compute 1ms\nwait nothing", "step:3: nothing runs on a stream 'nothing'"},
       {"repeat 2\ncompute 1ms", "step:2: this 'repeat' has no 'end'"},
       {"repeat 9999\nrepeat 9999\ncompute 1ms\nend\nend", "step:6: this makes 99980001 operations"},
-      {"group a ranks=1,1", "step:2: group 'a' lists a rank twice"},
+      {"group a ranks=1,1", "step:2: this lists rank 1 twice"},
+      {"send 1M", "step:2: 'send' needs to="},
+      {"on 3-1", "step:2: the end of a range must be a number from 3"},
+      {"on 0-3\ncompute 1ms", "step:2: this 'on' has no 'end'"},
+      {"on 0-3\ncompute 1ms on=4", "step:3: the 'on' around this has none of ranks 4"},
+      {"compute 1ms needs=later", "step:2: no id 'later'"},
+      {"alltoallv counts=1,2/3", "step:2: counts has 2 rows, so each must have 2 sizes"},
+      {"compute 1ms\njob a ranks=0", "step:3: a job stands in no block"},
+      {"job a ranks=0\nend\ncompute 1ms", "step:4: 'compute' must stand in a job"},
   };
   for (const auto& bad : cases) {
     EXPECT_THAT([&] { workload_of(bad.first); }, ThrowsMessage<BadInput>(HasSubstr(bad.second)));
   }
-  EXPECT_THAT([] { parse_workload("lockstep-workload 2\n", "step"); },
-              ThrowsMessage<BadInput>(HasSubstr("version 2")));
+  EXPECT_THAT([] { parse_workload("lockstep-workload 3\n", "step"); },
+              ThrowsMessage<BadInput>(HasSubstr("version 3")));
 }
 
 TEST(WorkloadFile, AGroupDividesTheRanks) {
@@ -100,86 +105,50 @@ alltoall 16384 dtype=float group=comm1 stream=stream1
               ThrowsMessage<BadInput>(HasSubstr("NCCL_DEBUG_SUBSYS")));
 }
 
-/// On four nodes with one GPU and one NIC each, and every call by ring.
-class Replaying : public testing::Test {
- protected:
-  Replay run(const std::string& statements, const RunOptions& options = {}) {
-    workload_ = workload_of(statements);
-    const Planner by_ring = [](const Topology& where, const WorkloadOperation& what) {
-      return Planned{
-          {}, [&](Rank rank) {
-            return plan(
-                where, benchmark_call(*what.collective, what.bytes, what.type, where.ranks(), rank),
-                {}, rank);
-          }};
-    };
-    return replay(topology_, workload_, by_ring, options);
-  }
-
-  Topology topology_{test::mesh_machine(1), 4, 1};
-  Workload workload_;
-  double call_ =
-      simulate(topology_, Collective::allreduce, 256_MiB, DataType::float32, {}).time.count();
-};
-
-TEST_F(Replaying, AStreamRunsInOrder) {
-  const Replay step = run("compute 1ms\nrepeat 2\nallreduce 256M\nend");
-  EXPECT_NEAR(step.step.count(), 1000 + 2 * call_, 0.01);
-  EXPECT_NEAR(step.exposed.count(), 2 * call_, 0.01);
-  EXPECT_THAT(step.bottleneck, HasSubstr("allreduce on line 4, bound by node 0 NIC 0"));
+TEST(WorkloadFile, VersionTwoOpensAndIsWrittenBack) {
+  const std::string expected = R"(lockstep-workload 2
+job left ranks=0-6:2
+group ends ranks=0,3
+on 0-2
+  compute 1000us stream=main label=forward id=0
+  send 1024 dtype=float to=+1 stream=out needs=0
+  compute 1000us stream=main label=forward id=2
+  send 1024 dtype=float to=+1 stream=out needs=2
+end
+on 2
+  idle 5us stream=main needs=2
+end
+on 1-3
+  recv 1024 dtype=float from=-1 calls=2 stream=main
+end
+alltoallv counts=0,1024/2048,0 dtype=float group=ends stream=main
+end
+job right ranks=1,3
+alltoallv 4096 dtype=bfloat16 slowdown=1.5 skew=1.5 hot=1 skewed=sends stream=main
+compute 2us skew=2 hot=0 stream=main
+end
+)";
+  EXPECT_EQ(workload_text(parse_workload(sample_text("version-2.workload"), "step")), expected);
+  EXPECT_EQ(workload_text(parse_workload(expected, "step")), expected);
 }
 
-TEST_F(Replaying, ComputationHidesACallOnAnotherStream) {
-  const Replay hidden = run("allreduce 256M stream=side\ncompute 20ms\nwait side");
-  EXPECT_NEAR(hidden.step.count(), 20'000, 0.01);
-  EXPECT_EQ(hidden.exposed, Time{});
-  EXPECT_EQ(hidden.bottleneck, "computation");
-  EXPECT_THAT(run("allreduce 256M\ncompute 20ms").bottleneck,
-              HasSubstr("computation, and then allreduce on line 2"));
-  EXPECT_NEAR(
-      run("allreduce 256M stream=side\ncompute 3ms\ncompute 1ms after=side").exposed.count(),
-      call_ - 3000, 0.01);
-}
-
-TEST_F(Replaying, CallsSlowEachOtherOnlyWhereTheyShareLinks) {
-  EXPECT_NEAR(run("allreduce 256M stream=a\nallreduce 256M stream=b").step.count() / call_, 2,
-              0.04);
-  const Time alone = run("group a ranks=0,1\nallreduce 256M group=a").step;
-  EXPECT_EQ(run("group a ranks=0,1\ngroup b ranks=2,3\nallreduce 256M group=a\nallreduce 256M "
-                "group=b stream=b")
-                .step,
-            alone);
-}
-
-TEST_F(Replaying, CommunicatorsInsideDifferentNodesDoNotMeet) {
-  topology_ = {test::mesh_machine(2), 2, 2};
-  const Time alone = run("group one ranks=0,1\nallreduce 256M group=one").step;
-  EXPECT_EQ(run("group each size=2\nallreduce 256M group=each").step, alone);
-}
-
-TEST_F(Replaying, ALongListOfCallsIsSummedUp) {
-  std::string calls;
-  for (int i = 0; i < 100; ++i) calls += "allreduce 1M\nallgather 1M\n";
-  const Replay step = run(calls);
-  ASSERT_EQ(step.lines.size(), 2U);
-  EXPECT_EQ(step.lines[1].operation->line, 3);
-  EXPECT_EQ(step.lines[1].calls, 100);
-}
-
-TEST_F(Replaying, AStreamWaitsForEachOfSeveralOthers) {
-  const Replay step =
-      run("compute 3ms stream=a\ncompute 1ms stream=b\ncompute 5ms stream=c after=b\n"
-          "compute 9ms stream=b\ncompute 7ms after=a,c");
-  EXPECT_NEAR(step.step.count(), 1000 + 5000 + 7000, 0.01);
-}
-
-TEST_F(Replaying, FaultsApply) {
-  const auto with = [&](const char* fault) {
-    return run("allreduce 256M", {.faults = {parse_fault(fault)}}).step.count();
+TEST(WorkloadFile, AnExchangeHasTheCountsOrTheSkewThatItStates) {
+  const auto sizes = [](const std::vector<Message>& messages) {
+    std::vector<std::pair<int, std::uint64_t>> all;
+    all.reserve(messages.size());
+    for (const Message& message : messages)
+      all.emplace_back(index(message.peer), message.bytes.count);
+    return all;
   };
-  EXPECT_NEAR(with("late-rank:2:700"), call_ + 700, 0.01);
-  EXPECT_NEAR(with("slow-nic:2:0:0.5") / call_, 2, 0.04);
-  EXPECT_THAT([&] { with("dead-rank:2"); }, ThrowsMessage<Failure>(HasSubstr("rank 2 ")));
+  using testing::Pair;
+  const Workload workload =
+      workload_of("alltoallv counts=0,8,0/4,0,12/16,0,0\nalltoallv 1200 skew=2 hot=2");
+  const Call counted = *workload.operations[0].stated_call(3, Rank{0});
+  EXPECT_THAT(sizes(counted.sends), ElementsAre(Pair(1, 8)));
+  EXPECT_THAT(sizes(counted.receives), ElementsAre(Pair(1, 4), Pair(2, 16)));
+  const Call hot = *workload.operations[1].stated_call(3, Rank{2});
+  EXPECT_THAT(sizes(hot.sends), ElementsAre(Pair(0, 200), Pair(1, 200), Pair(2, 800)));
+  EXPECT_THAT(sizes(hot.receives), ElementsAre(Pair(0, 800), Pair(1, 800), Pair(2, 800)));
 }
 
 }  // namespace

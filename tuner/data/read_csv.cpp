@@ -28,7 +28,8 @@ class CsvReader {
     const Tokens header = *rows_.next();
     const int line = rows_.line();
     take_header(header, line);
-    find_decimal_mark();
+    decimal_mark_ =
+        rows_.decimal_mark(std::ranges::find_if(fields_, is_time_field) - fields_.begin());
     bool any = false;
     while (const Tokens* cells = rows_.next()) {
       if (repeats_header(*cells)) {
@@ -71,29 +72,6 @@ class CsvReader {
         fields_.insert(std::ranges::find(fields_, Field::ranks), Field::nodes);
       }
     }
-  }
-
-  void find_decimal_mark() {
-    const std::size_t column = std::ranges::find_if(fields_, is_time_field) - fields_.begin();
-    CsvRows ahead = rows_;
-    std::optional<BadInput> doubt;
-    while (const Tokens* cells = ahead.next()) {
-      if (column >= cells->size()) continue;
-      const std::string_view time = (*cells)[column];
-      if (const char mark = proven_decimal_mark(time)) {
-        decimal_mark_ = mark;
-        return;
-      }
-      if (!doubt && mentions(time, ",")) {
-        doubt = collector_.error(
-            ahead.line(), fmt::format("the comma in '{}' may mark decimals or thousands: save the "
-                                      "times with a decimal point and no grouping",
-                                      time));
-      }
-    }
-    // Spreadsheets separate by semicolons where the comma is the decimal mark.
-    if (doubt && rows_.separator() != ';') throw BadInput(*doubt);
-    if (doubt) decimal_mark_ = ',';
   }
 
   void take_row(const Tokens& cells) {

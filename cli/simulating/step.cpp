@@ -1,0 +1,160 @@
+#include <memory>
+
+#include "base/files.hpp"
+#include "base/plural.hpp"
+#include "cli/command.hpp"
+#include "cli/simulating/step_options.hpp"
+#include "cli/simulating/step_output.hpp"
+#include "model/machine/machine_file.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+using training::StepPrediction;
+using training::StepPredictor;
+using training::TrainingRun;
+
+std::vector<TrainingRun> runs_in(const std::string& path, const std::string& series) {
+  if (path.empty()) return {};
+  training::TrainingRuns file = training::load_runs(path, series);
+  warn(file.notes);
+  return std::move(file.runs);
+}
+
+class StepCommand {
+ public:
+  explicit StepCommand(const StepOptions& flags)
+      : flags_(flags),
+        has_job_(flags.has_model() || !flags.passes.forward.empty()),
+        settings_(settings_for(flags.choice)),
+        measured_(runs_in(flags.fit, flags.series)),
+        runs_(flags.runs.empty() ? measured_ : runs_in(flags.runs, flags.series)),
+        printer_(flags.format, flags.passes.forward.empty(), !has_job_) {
+    if (!has_job_ && (runs_.empty() || flags.search))
+      throw BadInput("give --model, a model's dimensions from --layers on, --forward or --runs");
+    if (!flags.save.empty() && flags.machines.size() > 1)
+      throw BadInput("--save takes one machine");
+    const std::size_t sizes =
+        std::max<std::size_t>(flags.gpu_counts.size() + flags.node_counts.size(), 1);
+    flags.check_outputs_of(has_job_ ? flags.machines.size() * sizes : 0,
+                           {flags.model_name, flags.runs, flags.fit}, flags.save);
+    if (flags.has_model()) job_.model = flags.model();
+  }
+
+  Exit run() {
+    for (const std::string& machine : flags_.machines) {
+      const bool plays_few = has_job_ && !flags_.search && measured_.empty();
+      StepPredictor predictor(
+          flags_.platform(machine, settings_, plays_few ? &progress_ : nullptr));
+      if (!measured_.empty()) fit(predictor);
+      if (!has_job_) {
+        predict_runs(predictor);
+        continue;
+      }
+      for (const training::Layout& layout :
+           flags_.layouts(predictor.ranks_per_node(), job_.model.seq))
+        flags_.search ? search(predictor, layout) : predict(predictor, layout, true);
+    }
+    return status_;
+  }
+
+ private:
+  OnProgress showing(std::string_view stage) {
+    return [this, stage](double fraction) { progress_.show(stage, fraction); };
+  }
+
+  void fit(StepPredictor& predictor) {
+    const training::ComputeFit result =
+        training::fit_figures(predictor, measured_, showing("fitting"));
+    progress_.clear();
+    printer_.remark_on_fit(predictor.machine(), result);
+    if (flags_.save.empty()) return;
+    Machine machine = predictor.machine();
+    machine.source += fmt::format(" Compute figures: fitted to {} in {}.",
+                                  counted(result.runs, "training run"), flags_.fit);
+    write_file(flags_.save, machine_toml(machine));
+  }
+
+  void predict_runs(StepPredictor& predictor) {
+    double errors = 0;
+    int compared = 0;
+    for (double done = 0; const TrainingRun& run : runs_) {
+      progress_.show("predicting", done++ / static_cast<double>(runs_.size()));
+      const StepPrediction prediction = training::predict_run(predictor, run);
+      progress_.clear();
+      printer_.print(predictor.machine(), run, prediction);
+      if (!run.measured) continue;
+      errors += std::abs(prediction.time() / *run.measured - 1);
+      ++compared;
+    }
+    if (compared == 0) return;
+    printer_.rows().remark(fmt::format("simulated; the mean error on {} is {:.1f}%",
+                                       counted(compared, "measured run"), 100 * errors / compared));
+  }
+
+  void predict(StepPredictor& predictor, const training::Layout& layout, bool with_row) {
+    Trace timeline;
+    Trace* trace = flags_.needs_timeline() ? &timeline : nullptr;
+    const StepPrediction prediction =
+        flags_.has_model() ? predictor.predict(job_.model, layout, flags_.seeds_to_try(), trace)
+                           : predictor.predict(flags_.passes, layout, flags_.seeds_to_try(), trace);
+    progress_.clear();
+    const Machine& machine = predictor.machine();
+    if (with_row) printer_.print(machine, job_, prediction);
+    printer_.rows().remark(fmt::format(
+        "{}{}, simulated",
+        flags_.has_model() ? fmt::format("{} ({:.1f} billion parameters), ", job_.model.name,
+                                         training::parameters(job_.model) / 1e9)
+                           : "",
+        layout.text()));
+    printer_.explain(machine, prediction);
+    flags_.save_files(prediction.step->workload, timeline);
+    if (!flags_.report.empty())
+      save_step_report(flags_.report, machine, job_.model.name, prediction, timeline);
+  }
+
+  void search(StepPredictor& predictor, const training::Layout& start) {
+    const training::SearchResult result = training::search_layouts(
+        predictor, job_.model, start, flags_.space, flags_.top, showing("searching"));
+    progress_.clear();
+    for (const StepPrediction& prediction : result.best)
+      printer_.print(predictor.machine(), job_, prediction);
+    printer_.rows().remark(fmt::format("of {}, {} fit in {} GiB, and {} had to be played",
+                                       counted(result.layouts, "layout"), result.fitting,
+                                       predictor.machine().compute.memory_gib, result.played));
+    if (result.best.empty()) {
+      status_ = Exit::finding;
+    } else {
+      predict(predictor, result.best.front().layout, false);
+    }
+  }
+
+  const StepOptions& flags_;
+  bool has_job_;  ///< the flags give one, in place of a file of runs
+  tuner::Settings settings_;
+  std::vector<TrainingRun> measured_;
+  std::vector<TrainingRun> runs_;
+  TrainingRun job_;
+  StepPrinter printer_;
+  Progress progress_;
+  Exit status_ = Exit::fine;
+};
+
+Action declare_step(CLI::App& app) {
+  const auto flags = std::make_shared<StepOptions>();
+  flags->add_to(app);
+  app.get_option("--machine")->required();
+  return [flags] {
+    Exit status = Exit::fine;
+    run_interruptibly([&] { status = StepCommand(*flags).run(); });
+    return status;
+  };
+}
+
+const Command kStep(
+    "step", "Predict a model's training step, or search for its best layout",
+    "lockstep step --model llama3-70b --machine mi300x --gpus 64 --global-batch 128 --search",
+    declare_step);
+
+}  // namespace
+}  // namespace lockstep::cli

@@ -28,7 +28,7 @@ TEST(Api, GivesTheProgramsReasons) {
   const api::Job job{.machine = "mi300x", .collective = "alltoallv", .bytes = 1 << 20};
   const std::string told = test::run_lockstep("explain alltoallv --machine mi300x --bytes 1M").out;
   const std::vector<std::string> reasons = api::explain(job).reasons;
-  EXPECT_THAT(reasons, testing::Contains(HasSubstr("largest message alone")));
+  EXPECT_THAT(reasons, testing::Contains(HasSubstr("the times are for the whole call")));
   for (const std::string& reason : reasons) EXPECT_THAT(told, HasSubstr(reason));
 }
 

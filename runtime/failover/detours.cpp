@@ -10,6 +10,7 @@ std::vector<std::vector<NicPath>> detours_from(NicPath home, int nics, bool cros
   // No two paths with the same shift share a NIC.
   for (int shift = 0; shift < (crosses_rails ? nics : 1); ++shift) {
     std::vector<NicPath> paths;
+    paths.reserve(nics);
     for (int own = 0; own < nics; ++own) paths.push_back({own, (own + shift) % nics});
     std::erase(paths, home);
     for (std::size_t i = 0; i < paths.size(); ++i) {

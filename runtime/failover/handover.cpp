@@ -219,6 +219,7 @@ bool BondedConnection::judge_trial(Clock::time_point now) {
   const std::string cause = cause_;
   adopt(home_works ? 1 : proved);
   std::vector<std::string_view> names;
+  names.reserve(lanes_.size());
   for (const Lane& lane : lanes_) names.emplace_back(bond_.around_.names[lane.path.own]);
   const std::string outcome = home_works ? "is back on its own NICs"
                                          : fmt::format("now goes by {}", fmt::join(names, ", "));

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-struct ifaddrs;
+struct ifaddrs;  // NOLINT(readability-identifier-naming): the system's name
 
 namespace lockstep::net {
 

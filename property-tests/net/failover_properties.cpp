@@ -117,6 +117,7 @@ class ModelJob {
   /// One of all that are possible. A bond that only asks a question does not call that progress.
   bool make_a_move() {
     std::vector<ModelConnection*> wires;
+    wires.reserve(network_.connections.size());
     for (const auto& [id, wire] : network_.connections) wires.push_back(wire);
     const std::size_t choices = 8 + 3 * wires.size();
     for (std::size_t tried = 0, first = random_(); tried < choices; ++tried) {
@@ -174,7 +175,8 @@ class ModelJob {
     const std::optional<net::Signal> step = host.connection->receive();
     if (!step) return false;
     const std::uint64_t payload = std::exchange(host.slots[consumed_ % kSlots], kEmpty);
-    if (step->at(0) != ++consumed_ || payload != consumed_) {
+    ++consumed_;
+    if (step->at(0) != consumed_ || payload != consumed_) {
       throw Failure("step {} came with payload {} where {} belongs", step->at(0), payload,
                     consumed_);
     }

@@ -20,8 +20,8 @@ TEST(Status, ShowsEachRankOfARunningJobAsJson) {
            sleep 0.1
          done)",
       lockstep_program().string()));
-  EXPECT_THAT(out, ContainsRegex(R"("rank": 1, .*"state": "(running|done)",
-                                 "for_ms" :.*"call" : "call [0-9]+ .allreduce of 262144 float)"))
+  EXPECT_THAT(out, ContainsRegex(R"x("rank": 1, .*"state": "(running|done)",
+                                 "for_ms" :.*"call" : "call [0-9]+ .allreduce of 262144 float)x"))
       << err;
 }
 

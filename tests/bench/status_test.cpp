@@ -1,4 +1,5 @@
 // The two commands that show a job's ranks. tests/runtime/recorder_test.cpp has what they find.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "base/files.hpp"

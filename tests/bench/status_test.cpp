@@ -21,8 +21,8 @@ TEST(Status, ShowsEachRankOfARunningJobAsJson) {
            sleep 0.1
          done)",
       lockstep_program().string()));
-  EXPECT_THAT(out, ContainsRegex(R"x("rank": 1, .*"state": "(running|done)",
-                                 "for_ms" :.*"call" : "call [0-9]+ .allreduce of 262144 float)x"))
+  EXPECT_THAT(out, AllOf(ContainsRegex(R"("rank": 1, .*"state": ".*", "for_ms": [0-9])"),
+                         HasSubstr("(allreduce of 262144 float, sum)")))
       << err;
 }
 

@@ -110,6 +110,7 @@ std::vector<PortRecord> port_records(const Plan& plan, const ThreadBlock& thread
       use.earlier_loops += std::exchange(use.repetitions, 0) * steps;
     }
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): any order gives the same
   for (const auto& [home, use] : uses) records[use.last_record].roles |= PortRecord::kLastUse;
   return records;
 }

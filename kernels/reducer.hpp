@@ -29,6 +29,7 @@ struct Native {
       return value;
     } else {
       using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+      // NOLINTNEXTLINE(misc-redundant-expression): NaN
       return value != value ? bits_as<T>(~Bits{0} >> 1U) : value;
     }
   }

@@ -138,7 +138,8 @@ class ShortFifoMover {
     ports_.open(PortState::kSends, kEach);
     block_.await_loads();
     bool is_first = true;
-    return await_room() && buffers_.for_each_own_seat([&](const Seat& seat) {
+    if (!await_room()) return false;
+    return buffers_.for_each_own_seat([&](const Seat& seat) {
       pin_ports();
       if (!is_first) read(seat);
       is_first = false;
@@ -159,28 +160,29 @@ class ShortFifoMover {
       port.data = kInputIsAPort && index == ports_.self ? input.start : port.data;
       port.span_bytes = kInputIsAPort && index == ports_.self ? input.bytes : port.span_bytes;
     });
-    return (!kShares || await_room()) && await_headers() &&
-           buffers_.for_each_own_seat([&](const Seat& seat) {
-             const Packs own = kInputIsAPort ? Packs{} : buffers_.read(seat, buffers_.own_input());
-             FromEachRank given;
-             if (!receive(seat, given)) return false;
-             pin_ports();
-             const int self = Block::pinned(ports_.self);
-             LOCKSTEP_UNROLL
-             for (int rank = 0; !kInputIsAPort && rank < kShortRanks; ++rank)
-               put_if(rank == self, own, given[rank]);
-             const Packs total = buffers_.fold(given);
-             LOCKSTEP_UNROLL
-             for (int rank = 0; kShares && rank < kShortRanks; ++rank) send(rank, seat, total);
-             buffers_.write(seat, buffers_.own_output(), total);
-             return true;
-           });
+    if ((kShares && !await_room()) || !await_headers()) return false;
+    return buffers_.for_each_own_seat([&](const Seat& seat) {
+      const Packs own = kInputIsAPort ? Packs{} : buffers_.read(seat, buffers_.own_input());
+      FromEachRank given;
+      if (!receive(seat, given)) return false;
+      pin_ports();
+      const int self = Block::pinned(ports_.self);
+      LOCKSTEP_UNROLL
+      for (int rank = 0; !kInputIsAPort && rank < kShortRanks; ++rank)
+        put_if(rank == self, own, given[rank]);
+      const Packs total = buffers_.fold(given);
+      LOCKSTEP_UNROLL
+      for (int rank = 0; kShares && rank < kShortRanks; ++rank) send(rank, seat, total);
+      buffers_.write(seat, buffers_.own_output(), total);
+      return true;
+    });
   }
 
   LOCKSTEP_INLINE bool gather() {
     ports_.open(PortState::kReceives, true);
     locate_blocks(false);
-    return await_headers() && buffers_.for_each_own_seat([&](const Seat& seat) {
+    if (!await_headers()) return false;
+    return buffers_.for_each_own_seat([&](const Seat& seat) {
       FromEachRank given;
       if (!receive(seat, given)) return false;
       pin_ports();

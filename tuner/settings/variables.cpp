@@ -198,6 +198,7 @@ std::optional<int> most_channels(std::string_view text, Remarks& remarks) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-function-size): a table
 const std::vector<Variable>& known_variables() {
   using enum Scope;
   using S = Settings;

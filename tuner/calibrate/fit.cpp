@@ -10,6 +10,7 @@
 
 #include "base/hash.hpp"
 #include "tuner/calibrate/objective.hpp"
+#include "tuner/data/statistics.hpp"
 
 namespace lockstep::tuner {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 // The errors beyond which a row counts for less and less.
 constexpr double kLoose = 0.2;
 constexpr double kSharp = 0.07;
+constexpr double kSharpest = 0.02;
 constexpr int kLeaps = 8;
 constexpr double kLongestLeap = 1.5;
 /// The search ends early once this many leaps in a row have come back to the best basin.
@@ -124,6 +126,16 @@ Shifts search_variations(Machine& machine, std::span<const Parameter* const> fre
   return best.shifts;
 }
 
+/// Rows that agree more closely than kSharp allows for show an outlier sooner. This is three times
+/// their median error, which for normal noise is two standard deviations.
+double outlier_scale(const Performance& performance, std::span<const Observation> observations) {
+  std::vector<double> errors;
+  errors.reserve(observations.size());
+  for (const Observation& each : observations)
+    errors.push_back(std::abs(std::log(each.demand.time(performance) / each.row.time)));
+  return errors.empty() ? kSharp : std::clamp(3 * low_median(errors), kSharpest, kSharp);
+}
+
 }  // namespace
 
 Fit fit(Machine& machine, std::span<const Parameter* const> free,
@@ -136,6 +148,8 @@ Fit fit(Machine& machine, std::span<const Parameter* const> free,
   const Objective objective(machine.performance, free, observations);
   Minimum best =
       objective.descend(search_basins({machine.performance, free, sample}, near), kSharp, 60);
+  const double scale = outlier_scale(objective.performance_at(best.shifts), observations);
+  if (scale < kSharp) best = objective.descend(best.shifts, scale, 60);
 
   const Objective prior(machine.performance, free, {});
   Fit result{.covariance = objective.covariance(best.shifts, kSharp)};

@@ -348,9 +348,10 @@ void CandidateFilter::pass_over_doubtful() {
 }
 
 /// A machine whose costs are all fitted to RCCL's logs keeps RCCL's channels for a choice that was
-/// asked for, so that it still predicts those logs.
+/// asked for, so that it still predicts those logs. The CPU keeps them too: the model takes thread
+/// blocks to run side by side, and there they mostly take turns on one core.
 bool CandidateFilter::tunes_channels() const {
-  return !is_point_to_point(call_.collective) &&
+  return !is_point_to_point(call_.collective) && topology_.capabilities().arch != "cpu" &&
          (topology_.machine().performance.metered ||
           (left() > 1 && forced_choices(settings_, call_.collective).algorithms == kEverything));
 }

@@ -166,8 +166,9 @@ class Interpreter {
       const PortRecord& record = staged(index < instruction.ports() ? index : 0).record;
       const std::uint32_t run = index < instruction.ports() ? pitch * record.walk.width : 0;
       port.bytes = run == 0 ? 0 : run - pitch + port.bytes;
+      const std::uint32_t earlier_runs = run * at.repetition();
       if (port.is(PortRecord::kScratch))
-        port.data = reinterpret_cast<std::byte*>(record.first_step + run * at.repetition());
+        port.data = reinterpret_cast<std::byte*>(record.first_step + earlier_runs);
       port.span_bytes = port.is(State::kReceives | State::kSends)
                             ? wire_bytes(loop.protocol, port.bytes)
                             : wide_bytes<Block>(port.data, port.bytes);

@@ -12,7 +12,7 @@ constexpr std::size_t kDeepestJson = 64;
 constexpr std::size_t kMostRecordFields = 4096;
 
 // RapidJSON chooses the names of both classes' members.
-// NOLINTBEGIN(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
 struct JsonSource {
   using Ch = char;
 
@@ -80,7 +80,7 @@ class RecordGatherer : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Re
     --depth_;
     return true;
   }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
 
  private:
   std::string& next_value() {

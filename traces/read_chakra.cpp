@@ -16,7 +16,13 @@ namespace {
 constexpr std::uint64_t kLongestChakraMessage = 1U << 26U;
 constexpr std::uint64_t kLongestChakraNodeUs = 3'600'000'000;
 
-enum class ChakraType : std::uint8_t { metadata = 1, send = 5, receive = 6, collective = 7 };
+enum class ChakraType : std::uint8_t {
+  invalid = 0,
+  metadata = 1,
+  send = 5,
+  receive = 6,
+  collective = 7
+};
 
 /// In the order of CollectiveCommType.
 constexpr std::array kChakraCollectives{"allreduce",     "reduce",    "allgather", "gather",

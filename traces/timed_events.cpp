@@ -35,6 +35,7 @@ class DependenceFinder {
   RankProfile find() && {
     enum Moment : std::uint8_t { call_begins, kernel_begins, call_returns };
     std::vector<std::tuple<Time, Moment, int>> moments;
+    moments.reserve(placed_.size() + 2 * events_.runtime.size());
     for (int i = 0; i < std::ssize(placed_); ++i)
       moments.emplace_back(events_.gpu[i].begin, kernel_begins, i);
     for (int i = 0; i < std::ssize(events_.runtime); ++i) {

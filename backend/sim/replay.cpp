@@ -1,6 +1,7 @@
 #include "backend/sim/replay.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -59,7 +60,7 @@ std::vector<LinkUse> links_over_step(const PlayedStep& step, Time time) {
   }
   std::erase_if(loads, [](LinkLoad load) { return load.bytes == 0; });
   std::vector<LinkUse> links = utilisation(step.cluster, demands.rates, loads, time);
-  for (LinkUse& use : links) use.bytes = {static_cast<std::uint64_t>(bytes[use.kind] + 0.5)};
+  for (LinkUse& use : links) use.bytes = {static_cast<std::uint64_t>(std::round(bytes[use.kind]))};
   return links;
 }
 

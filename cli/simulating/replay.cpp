@@ -197,7 +197,7 @@ Action declare_replay(CLI::App& app) {
          "Workload files, one for each job; a call dump or an NCCL_DEBUG=INFO log; or the "
          "PyTorch or Chakra traces of one job, which may be gzipped, in an archive or a folder")
       ->required();
-  flags->add_to(app);
+  flags->add_replay_flags(app);
   app.add_option("--traced-on", flags->traced_on,
                  "The machine that a trace comes from, to scale its kernels' times to --machine")
       ->type_name("MACHINE");

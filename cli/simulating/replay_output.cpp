@@ -42,7 +42,7 @@ std::string spread_text(const sweep::ReplayedStep& step, std::size_t job) {
 
 }  // namespace
 
-void ReplayOptions::add_to(CLI::App& app) {
+void ReplayOptions::add_replay_flags(CLI::App& app) {
   SimOptions::add_to(app);
   for (const char* stated_by_workload : {"--dtype", "--root"})
     app.remove_option(app.get_option(stated_by_workload));

@@ -13,7 +13,7 @@ struct ReplayOptions : SimOptions {
   std::optional<int> seeds;
   std::string saved_workload;
 
-  void add_to(CLI::App& app);
+  void add_replay_flags(CLI::App& app);
 
   /// Throws BadInput unless the outputs can be written, and there is one `step` for them to be of.
   void check_outputs_of(std::size_t steps, std::vector<std::string> inputs,

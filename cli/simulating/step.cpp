@@ -142,7 +142,7 @@ class StepCommand {
 
 Action declare_step(CLI::App& app) {
   const auto flags = std::make_shared<StepOptions>();
-  flags->add_to(app);
+  flags->add_step_flags(app);
   app.get_option("--machine")->required();
   return [flags] {
     Exit status = Exit::fine;

@@ -36,8 +36,8 @@ CLI::Option* add_pass_times(CLI::App& app, const std::string& flag, std::vector<
 
 }  // namespace
 
-void StepOptions::add_to(CLI::App& app) {
-  ReplayOptions::add_to(app);
+void StepOptions::add_step_flags(CLI::App& app) {
+  add_replay_flags(app);
   app.remove_option(app.get_option("--layout"));
   app.add_option("--gpus", gpu_counts, "GPUs in the job, in place of --nodes. A list makes a sweep")
       ->delimiter(',')

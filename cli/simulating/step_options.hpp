@@ -26,7 +26,7 @@ struct StepOptions : ReplayOptions {
   std::string save;
 
   /// The object must stay in place until the flags are parsed.
-  void add_to(CLI::App& app);
+  void add_step_flags(CLI::App& app);
 
   bool has_model() const { return !model_name.empty() || !model_changes.empty(); }
   /// These throw BadInput.

@@ -152,6 +152,7 @@ void save_step_report(const std::string& path, const Machine& machine, const std
   }
   add_step(page, prediction.step->workload, prediction.replayed, timeline);
   std::vector<report::Share> stages;
+  stages.reserve(prediction.memory.size());
   for (const training::MemoryUse& use : prediction.memory) {
     stages.push_back({fmt::format("stage {}", stages.size()),
                       in_gib(use.total()) / machine.compute.memory_gib,

@@ -167,7 +167,8 @@ class WorkloadReader {
 
   std::vector<Rank> listed_ranks(std::string_view list) {
     std::vector<Rank> ranks = parse_ranks(list);
-    if ((listed_ += ranks.size()) > kMaxListedRanks)
+    listed_ += ranks.size();
+    if (listed_ > kMaxListedRanks)
       throw BadInput("the file's lists have over {} ranks in all", kMaxListedRanks);
     return ranks;
   }

@@ -20,7 +20,7 @@ TEST(Conform, RunsOnlyWhatTheFlagsAllow) {
   EXPECT_EQ(status, 0) << err;
   EXPECT_EQ(out,
             "algo,proto,buffers,calls,wrong\n"
-            "tree,simple,ordinary,82,0\n"
+            "tree,simple,ordinary,102,0\n"
             "tree,simple,registered,82,0\n"
             "ce,simple,registered,20,0\n");
 }

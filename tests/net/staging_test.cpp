@@ -67,7 +67,7 @@ TEST(Staging, BothEndsOfEveryFlowChooseTheSameWidth) {
 
 TEST(UserBuffers, FindsWhatASearchOfAllWouldAmongRangesThatOverlapAndRepeat) {
   std::array<std::byte, 512> memory{};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat
   const auto any_range = [&] {
     return std::pair(&memory[random() % 256], Bytes{1 + random() % (1U << random() % 9)});
   };

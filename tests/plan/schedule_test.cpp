@@ -164,7 +164,7 @@ TEST(ScheduleCommands, NeverRunOneThatCannotBeProved) {
       "racy.xml", with_first(test::all_pairs_schedule(2, 1), R"(depid="0")", R"(depid="-1")"));
   const std::string bench = "bench allreduce --backend cpu --ranks 2 --bytes 1K --in-place";
   for (const test::Outcome& run :
-       {test::run_lockstep(bench + " --schedule " + file),
+       {test::run_lockstep(fmt::format("{} --schedule {}", bench, file)),
         test::run_lockstep(bench, "LOCKSTEP_SCHEDULES=" + scratch.path(""))}) {
     EXPECT_EQ(run.status, 1);
     EXPECT_THAT(run.err,

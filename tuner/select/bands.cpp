@@ -33,6 +33,8 @@ class BandRanking {
   std::vector<Standing> run(const std::vector<Choice>& rivals) {
     std::vector<Standing> standings;
     std::vector<Outline> outlines;
+    standings.reserve(rivals.size());
+    outlines.reserve(rivals.size());
     for (const Choice choice : rivals) {
       standings.push_back(
           {choice, outlines.emplace_back(outline_of(topology_, call_, choice)).least_time});

@@ -35,6 +35,15 @@ function(lockstep_calls_foreign_functions target)
   endif()
 endfunction()
 
+# Eigen allocates in another way under AddressSanitizer, and the system's Ceres would free that wrongly.
+macro(lockstep_link_ceres target)
+  find_package(Ceres REQUIRED QUIET)
+  target_link_libraries(${target} PRIVATE Ceres::ceres)
+  if(LOCKSTEP_SANITIZE MATCHES "address")
+    target_compile_definitions(${target} PRIVATE EIGEN_MALLOC_ALREADY_ALIGNED=1)
+  endif()
+endmacro()
+
 # Lets `target` and its users include "<folder>/x.hpp" for the current folder, and for no other:
 # the folder is linked into an include root of its own, so a wrong dependency fails to compile.
 function(lockstep_expose_headers target scope)

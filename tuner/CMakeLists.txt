@@ -20,9 +20,8 @@ lockstep_library(tune SOURCES ${tuning} PUBLIC lockstep_tuner lockstep_report)
 
 # A target of its own, so that only the programs that calibrate depend on the solver.
 file(GLOB calibrating CONFIGURE_DEPENDS calibrate/*.cpp)
-find_package(Ceres REQUIRED QUIET)
-lockstep_library(calibrate HOT SOURCES ${calibrating}
-  PUBLIC lockstep_tuner lockstep_report PRIVATE Ceres::ceres)
+lockstep_library(calibrate HOT SOURCES ${calibrating} PUBLIC lockstep_tuner lockstep_report)
+lockstep_link_ceres(lockstep_calibrate)
 
 add_library(lockstep_tuner_plugin MODULE plugin/plugin.cpp)
 set_target_properties(lockstep_tuner_plugin PROPERTIES OUTPUT_NAME lockstep-tuner)

@@ -37,9 +37,9 @@ class ShortPorts {
     all.begin(kEndpointRow, static_cast<int>(shape.call));
     all.for_each([&](State& port, int index) {
       port.home = &home_of(index);
-      const Endpoint end = *port.home;
-      const std::uint32_t role = index < kShortRanks ? State::kReceives : State::kSends;
       const std::uint64_t used = shape.sends_to << kShortRanks | shape.receives_from;
+      const Endpoint end = kReadsBlindly || (used >> index & 1U) != 0 ? *port.home : Endpoint{};
+      const std::uint32_t role = index < kShortRanks ? State::kReceives : State::kSends;
       port.usual_role = (used >> index & 1U) != 0 ? role : 0;
       port.peer = static_cast<Rank>(index % kShortRanks);
       port.slots = end.slots;
@@ -79,6 +79,7 @@ class ShortPorts {
   /// Asks for the count of launches along with the Endpoints. Wanting it after a store would mean
   /// waiting for that store too.
   LOCKSTEP_INLINE std::uint64_t launches_before() const {
+    if (!kReadsBlindly && block_.id() != 0) return 0;
     const std::uint64_t count = block_.global(block_.launch().context.counters)->sequence;
     return std::uint64_t{block_.uniform(static_cast<std::uint32_t>(count >> 32U))} << 32U |
            block_.uniform(static_cast<std::uint32_t>(count));
@@ -114,6 +115,10 @@ class ShortPorts {
   }
 
  private:
+  /// To save a branch, a GPU also reads what another thread block may be writing, and drops it. In
+  /// C++ on a CPU that would be a data race.
+  static constexpr bool kReadsBlindly = Block::kPortSeats > 1;
+
   LOCKSTEP_INLINE Endpoint& home_of(int port) const {
     const std::uint32_t row = block_.id() - shape.first_thread_block;
     return block_.global(shape.ends +

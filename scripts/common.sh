@@ -58,3 +58,8 @@ build_with_tests() {
   fi
   build_release "$@"
 }
+
+# run_tests FOLDER [CTEST_ARGUMENT...]. Some tests mostly wait, so one more runs than there are cores.
+run_tests() {
+  ctest --test-dir "$1" --output-on-failure --parallel $(($(nproc) + 1)) --label-exclude verbs "${@:2}"
+}

@@ -136,6 +136,17 @@ double outlier_scale(const Performance& performance, std::span<const Observation
   return errors.empty() ? kSharp : std::clamp(3 * low_median(errors), kSharpest, kSharp);
 }
 
+/// A shift that lies exactly on its bound has no slope from the bound's penalty. Each step would
+/// cross the bound and be refused, so a descent that is to go on starts a hair outside.
+Shifts past_bounds(const Objective& objective, Shifts shifts) {
+  for (std::size_t i = 0; i < shifts.size(); ++i) {
+    for (const double outside : {shifts[i] - 1e-9, shifts[i] + 1e-9}) {
+      if (objective.bounded(i, outside) != outside) shifts[i] = outside;
+    }
+  }
+  return shifts;
+}
+
 }  // namespace
 
 Fit fit(Machine& machine, std::span<const Parameter* const> free,
@@ -149,7 +160,7 @@ Fit fit(Machine& machine, std::span<const Parameter* const> free,
   Minimum best =
       objective.descend(search_basins({machine.performance, free, sample}, near), kSharp, 60);
   const double scale = outlier_scale(objective.performance_at(best.shifts), observations);
-  if (scale < kSharp) best = objective.descend(best.shifts, scale, 60);
+  if (scale < kSharp) best = objective.descend(past_bounds(objective, best.shifts), scale, 60);
 
   const Objective prior(machine.performance, free, {});
   Fit result{.covariance = objective.covariance(best.shifts, kSharp)};

@@ -23,6 +23,7 @@
 
 #include "backend/net/tcp_silence.hpp"
 #include "base/forks.hpp"
+#include "runtime/bootstrap/route.hpp"
 
 namespace lockstep::runtime {
 namespace {
@@ -39,23 +40,8 @@ constexpr std::size_t kMaxStrangers = 256;
 struct FrameHeader {
   std::uint64_t serial;  ///< an answer repeats its question's
   std::uint32_t bytes;
-  std::uint32_t flagged;  ///< an answer is a refusal, or a question begins with a Repeatable
+  std::uint32_t flagged;  ///< an answer is a refusal, or a question begins with a RouteStamp
 };
-
-/// Comes before a question that may be asked again on another connection.
-struct Repeatable {
-  std::uint64_t session;  ///< random, and the same on all of the asker's connections to this peer
-  std::uint64_t dial;     ///< counts those connections
-  std::uint64_t oldest;   ///< the asker needs no answer with a lower serial
-};
-
-/// As opposed to an error that says the peer has gone.
-bool is_path_error(std::error_code error) {
-  constexpr std::array kErrors{ETIMEDOUT, EHOSTUNREACH, ENETUNREACH,
-                               ENETDOWN,  EHOSTDOWN,    EADDRNOTAVAIL};
-  return error.category() == asio::system_category() &&
-         std::ranges::count(kErrors, error.value()) > 0;
-}
 
 /// A meeting point has a connection from every rank, and ranks that share a process have one for
 /// each pair. Twenty of those would use up the usual soft limit.
@@ -68,34 +54,15 @@ void allow_all_descriptors() {
 
 }  // namespace
 
-/// The questions to one peer. They outlive any one connection.
-struct Exchange::Route {
-  using Clock = std::chrono::steady_clock;
-
-  struct Open {
-    Reply reply;
-    /// Without one, it is given up once every address has failed.
-    std::optional<Clock::time_point> deadline;
-    Packet body;
-    std::size_t failures = 0;
-  };
-
-  bool has_spares() const { return addresses.size() > 1; }
-
-  std::vector<Address> addresses;
-  std::size_t current = 0;
+/// A route, and the connection that carries it now.
+struct Exchange::Route : ControlRoute {
+  using ControlRoute::ControlRoute;
   std::weak_ptr<Link> link;
-  Repeatable stamp{};
-  std::uint64_t serial = 0;
-  std::map<std::uint64_t, Open> open;
-  bool was_reset = false;  ///< since the last answer
 };
 
-/// The other side of a Route with spares.
-struct Exchange::Session {
-  std::uint64_t dial = 0;
+/// Likewise.
+struct Exchange::Session : ControlSession {
   std::weak_ptr<Link> link;
-  std::map<std::uint64_t, std::optional<Answer>> answers;  ///< empty while the handler has it
 };
 
 /// Everything here belongs to the exchange's thread.
@@ -156,10 +123,10 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
     asio::async_read(socket_, asio::buffer(greeting_), then(&Link::check_greeting));
   }
 
-  void ask(std::uint64_t serial, const Packet& body) {
+  void ask(std::uint64_t serial) {
+    const Packet& body = route_->open().at(serial).body;
     if (!route_->has_spares()) return write(serial, false, body);
-    route_->stamp.oldest = route_->open.begin()->first;
-    write(serial, true, pack(route_->stamp) + body);
+    write(serial, true, pack(route_->stamp()) + body);
   }
 
   void close_when_idle() {
@@ -191,7 +158,7 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
   Then then(void (Link::*next)()) { return {shared_from_this(), next}; }
 
   void connect() {
-    const Address& to = route_->addresses[route_->current];
+    const Address& to = route_->address();
     std::error_code error;
     const tcp::endpoint endpoint(asio::ip::make_address(to.ip.text(), error), to.port);
     if (!error) error = socket_.open(endpoint.protocol(), error);
@@ -229,15 +196,14 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
 
   void deliver() {
     if (route_ == nullptr && header_.flagged != 0) {
-      if (body_.size() < sizeof(Repeatable)) return close();
+      if (body_.size() < sizeof(RouteStamp)) return close();
       answer_once(header_.serial, std::exchange(body_, {}));
     } else if (route_ == nullptr) {
       answer(header_.serial, std::exchange(body_, {}));
-    } else if (auto asker = route_->open.extract(header_.serial)) {
-      route_->was_reset = false;
-      if (route_->has_spares()) loop_.last_good = route_->current;
+    } else {
       const auto kind = header_.flagged != 0 ? Answer::Kind::refused : Answer::Kind::given;
-      asker.mapped().reply({kind, std::exchange(body_, {})});
+      const bool was_open = route_->answer(header_.serial, {kind, std::exchange(body_, {})});
+      if (was_open && route_->has_spares()) loop_.last_good = route_->current();
     }
     read_header();
   }
@@ -253,21 +219,20 @@ class Exchange::Link : public std::enable_shared_from_this<Link> {
 
   /// The answer goes down whichever connection the asker dialled last.
   void answer_once(std::uint64_t serial, const Packet& question) {
-    const auto stamp = unpack<Repeatable>(question);
+    const auto stamp = unpack<RouteStamp>(question);
     Session& session = loop_.sessions[stamp.session];
-    if (stamp.dial < session.dial) return close();
-    if (std::exchange(session.dial, stamp.dial) != stamp.dial) {
+    if (stamp.dial < session.dial()) return close();
+    if (stamp.dial > session.dial()) {
       const auto abandoned = std::exchange(session.link, weak_from_this()).lock();
       if (abandoned) abandoned->close();
     }
-    session.answers.erase(session.answers.begin(), session.answers.lower_bound(stamp.oldest));
-    if (const auto [known, is_new] = session.answers.try_emplace(serial); !is_new) {
-      if (known->second) write(serial, !known->second->given(), known->second->body);
+    if (!session.admit(stamp, serial)) {
+      if (const auto& known = session.answer(serial)) write(serial, !known->given(), known->body);
       return;
     }
     const Reply reply = [&context = loop_.context, &session, serial](Answer given) {
       asio::dispatch(context, [&session, serial, outgoing = std::move(given)] {
-        if (session.answers.contains(serial)) session.answers[serial] = outgoing;
+        session.keep(serial, outgoing);
         if (const auto link = session.link.lock()) {
           link->write(serial, !outgoing.given(), outgoing.body);
         }
@@ -359,27 +324,24 @@ void Exchange::Loop::accept(Listener& listener) {
 /// Every host may have the same private address on some bridge, so another host's spare that is
 /// also ours leads nowhere.
 Exchange::Route& Exchange::Loop::route_to(const Question& question) {
-  Route& route = routes[question.to];
-  if (!route.addresses.empty()) return route;
+  if (const auto known = routes.find(question.to); known != routes.end()) return known->second;
   const auto is_ours = [&](const Name& ip) {
     return ip == address.ip || std::ranges::count(spares, ip, &Address::ip) > 0;
   };
-  route.addresses = {question.to};
+  std::vector addresses{question.to};
   for (const Address& spare : question.spares) {
     if (spare.port == 0 || patience.count() == 0) continue;
-    if (is_ours(question.to.ip) || !is_ours(spare.ip)) route.addresses.push_back(spare);
+    if (is_ours(question.to.ip) || !is_ours(spare.ip)) addresses.push_back(spare);
   }
-  route.current = last_good % route.addresses.size();
-  if (route.has_spares()) route.stamp.session = random_secret()[0];
-  return route;
+  return routes.try_emplace(question.to, std::move(addresses), last_good).first->second;
 }
 
 void Exchange::Loop::ask(Question question, Route::Open open) {
   Route& route = route_to(question);
   open.body = std::move(question.body);
-  const Packet& body = route.open.emplace(++route.serial, std::move(open)).first->second.body;
+  const std::uint64_t serial = route.add(std::move(open));
   const std::shared_ptr<Link> link = route.link.lock();
-  if (link && link->open()) return link->ask(route.serial, body);
+  if (link && link->open()) return link->ask(serial);
   dial(route, {});
 }
 
@@ -387,32 +349,14 @@ void Exchange::Loop::dial(Route& route, std::chrono::milliseconds pause) {
   const auto link = std::make_shared<Link>(*this, tcp::socket(context));
   links.insert(link);
   route.link = link;
-  ++route.stamp.dial;
+  route.count_dial();
   link->dial(route, pause);
-  for (const auto& [serial, open] : route.open) link->ask(serial, open.body);
+  for (const auto& [serial, open] : route.open()) link->ask(serial);
 }
 
-/// A reset may only mean that the peer's end timed out while the path was down, so it is given one
-/// more call, which a peer that has gone refuses.
 void Exchange::Loop::reroute(Route& route, std::error_code error) {
-  const bool is_reset = error == asio::error::connection_reset || error == asio::error::broken_pipe;
-  const bool may_be_there =
-      is_path_error(error) || (is_reset && !std::exchange(route.was_reset, true));
-  if (closing || !route.has_spares() || !may_be_there) {
-    for (auto& [serial, open] : std::exchange(route.open, {})) {
-      open.reply({Answer::Kind::gone, error.message()});
-    }
-    return;
-  }
-  if (!is_reset) route.current = (route.current + 1) % route.addresses.size();
-  for (auto at = route.open.begin(); at != route.open.end();) {
-    Route::Open& open = at->second;
-    const bool is_over = open.deadline ? *open.deadline < Route::Clock::now()
-                                       : ++open.failures > route.addresses.size();
-    if (is_over) open.reply({Answer::Kind::silent, error.message()});
-    at = is_over ? route.open.erase(at) : std::next(at);
-  }
-  if (!route.open.empty()) dial(route, kRedialPause);
+  if (closing) return route.give_up(error);
+  if (route.reroute(error)) dial(route, kRedialPause);
 }
 
 void Exchange::Loop::handle(Packet question, const Reply& reply) const {

@@ -79,8 +79,7 @@ struct Answer {
 /// A listening socket, connections that open when first needed, and one thread that serves them
 /// all. A connection that does not begin with the secret, or that sends too much, is closed.
 ///
-/// If a peer has spare addresses, a connection that falls silent is dialled again at the next one,
-/// and its open questions are repeated. The peer keeps its answers, so none is acted on twice.
+/// If a peer has spare addresses, its questions outlive a connection: see route.hpp.
 class Exchange {
  public:
   static constexpr Bytes kMaxPacket = 64_MiB;
@@ -105,7 +104,8 @@ class Exchange {
   const Address& address() const;
   const SpareAddresses& spares() const;
 
-  /// Asks all the questions at once, and returns their answers in the same order.
+  /// Asks all the questions at once, and returns their answers in the same order. One that has met
+  /// silence is still on its way.
   std::vector<Answer> ask(std::vector<Question> questions, const WaitLimit& wait_limit);
   /// Does not wait, and has no time limit. The answer is silence only if the peer's host cannot be
   /// reached at any of its addresses.

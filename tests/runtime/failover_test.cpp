@@ -287,6 +287,22 @@ TEST(Failover, ControlMessagesComeOnceAndInOrderThroughCuts) {
   });
 }
 
+// At the default patience, a rank stops waiting for a receipt before it finds the path dead.
+TEST(Failover, ControlMessagesOutlastTheWaitForThem) {
+  if (!enter_own_network()) return;
+  const JobShape shape =
+      cabled(2, {{"LOCKSTEP_FAILOVER_MS", "2000"}, {"LOCKSTEP_TIMEOUT_MS", "30000"}});
+  in_processes(shape, [](Process& self) {
+    const Victim victim(self, 0, 2);
+    self.barrier();
+    if (self.rank == 1) victim.cables().cut(0);
+    self.barrier();
+    EXPECT_NO_THROW(runtime::communicator_of(victim.comm())->mesh().barrier("after the cut"));
+    self.barrier();
+    EXPECT_OK(ncclCommAbort(victim.comm()));
+  });
+}
+
 TEST(FailoverOverVerbs, CallsAndPutsOutliveEitherLinkAndOneThatFlaps) {
   SKIP_OUTSIDE_GUEST();
   std::optional<SecondHostsNics> nics;

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/stop_flag.hpp"
+
 namespace lockstep {
 
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work,
@@ -21,8 +23,12 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
       throw;
     }
   };
-  const auto take_pieces = [&] {
-    for (std::size_t piece = next++; piece < count; piece = next++, ++done) work(piece);
+  const auto take_pieces = [&, stop = StopFlag::current()] {
+    const StopFlag::Scope scope(stop);
+    for (std::size_t piece = next++; piece < count; piece = next++, ++done) {
+      stop_if_interrupted();
+      work(piece);
+    }
   };
   const std::size_t threads =
       std::clamp<std::size_t>(std::thread::hardware_concurrency(), 1, kMostThreads);

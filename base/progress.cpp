@@ -10,12 +10,13 @@
 #include <future>
 #include <utility>
 
+#include "base/stop_flag.hpp"
+
 namespace lockstep {
 namespace {
 
-struct Interrupted {};
-
 volatile std::sig_atomic_t interrupted = 0;
+thread_local const StopFlag* threads_stop_flag = nullptr;
 
 }  // namespace
 
@@ -52,8 +53,14 @@ void with_stopwatch(std::string_view label, const std::function<void()>& work) {
   done.get();
 }
 
+const StopFlag* StopFlag::current() { return threads_stop_flag; }
+
+StopFlag::Scope::Scope(const StopFlag* flag) : before_(std::exchange(threads_stop_flag, flag)) {}
+StopFlag::Scope::~Scope() { threads_stop_flag = before_; }
+
 void stop_if_interrupted() {
-  if (interrupted != 0) throw Interrupted{};
+  const StopFlag* flag = threads_stop_flag;
+  if (interrupted != 0 || (flag != nullptr && flag->is_raised())) throw Interrupted{};
 }
 
 void run_interruptibly(const std::function<void()>& action) {

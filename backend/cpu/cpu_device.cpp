@@ -85,15 +85,9 @@ class CpuDevice final : public Device {
   }
 
   bool has_happened(const Event& event) override {
-    const std::shared_ptr<HostEvent> state = host(event);
-    const std::scoped_lock lock(state->mutex);
-    return state->reached == state->recordings;
+    return host(event)->await(std::chrono::milliseconds(0));
   }
-  void hold_memory_until(const Event& event) override {
-    const std::shared_ptr<HostEvent> state = host(event);
-    std::unique_lock lock(state->mutex);
-    state->changed.wait(lock, [&] { return state->reached == state->recordings; });
-  }
+  void hold_memory_until(const Event& event) override { host(event)->await(); }
   Time elapsed(const Event& start, const Event& end) override {
     return time_of(*host(end)) - time_of(*host(start));
   }

@@ -9,6 +9,17 @@
 
 namespace lockstep::backend {
 
+bool HostEvent::await(std::optional<std::chrono::milliseconds> limit) {
+  std::unique_lock lock(mutex);
+  const auto happened = [this, recording = recordings] { return reached >= recording; };
+  if (!limit) {
+    changed.wait(lock, happened);
+  } else if (limit->count() > 0) {
+    changed.wait_for(lock, *limit, happened);
+  }
+  return happened();
+}
+
 HostStream::HostStream(std::shared_ptr<StreamEngine> engine, bool deferred)
     : engine_(std::move(engine)), deferred_(deferred) {}
 

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct HostGraph {
 };
 
 struct HostEvent {
+  /// Waits for the latest recording, for at most `limit`. Returns whether it has happened.
+  bool await(std::optional<std::chrono::milliseconds> limit = {});
+
   std::mutex mutex;
   std::condition_variable changed;
   std::uint64_t recordings = 0;

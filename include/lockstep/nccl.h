@@ -34,8 +34,8 @@ extern "C" {
 
 typedef struct ncclComm* ncclComm_t;
 typedef struct ncclWindow_vidmem* ncclWindow_t;
-/* A hipStream_t or a cudaStream_t. On the CPU backend, pass NULL: the call is then complete when
- * it, or its group, returns. */
+/* A hipStream_t or a cudaStream_t. On the CPU backend, a stream from lockstep/streams.h, or NULL:
+ * the call is then complete when it, or its group, returns. */
 typedef void* ncclStream_t;
 #define NCCL_COMM_NULL NULL
 

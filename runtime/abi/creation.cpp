@@ -1,4 +1,6 @@
 // The nccl functions that make communicators.
+#include <lockstep/control.h>
+
 #include "runtime/abi/boundary.hpp"
 #include "runtime/abi/handle.hpp"
 #include "runtime/bootstrap/comm_id.hpp"
@@ -34,10 +36,11 @@ std::optional<int> config_field(int value, const char* name, int lowest, int hig
   return value;
 }
 
-/// The variables win over the config, as they do in NCCL.
-tuner::Settings settings_with(const ncclConfig_t& config) {
+/// The variables win over the config, as they do in NCCL, and the caller's `own` win over both.
+tuner::Settings settings_with(const ncclConfig_t& config, std::string_view own = {}) {
   std::vector<std::string> skipped;
-  tuner::Variables variables = tuner::environment_variables(&skipped);
+  tuner::Variables variables = tuner::parse_configuration(own, "settings", &skipped);
+  variables.merge(tuner::environment_variables(&skipped));
   const auto fill = [&](const char* variable, std::optional<int> value) {
     std::string& text = variables[variable];
     if (value && (text.empty() || text.starts_with('-'))) text = std::to_string(*value);
@@ -69,12 +72,14 @@ void open_at_group_end(Group& group, ncclComm_t& comm, Admission admission) {
 }
 
 ncclResult_t init_rank(const char* function, ncclComm_t* comm, int ranks, int rank, int id_count,
-                       const ncclUniqueId* ids, const ncclConfig_t* given) {
+                       const ncclUniqueId* ids, const ncclConfig_t* given,
+                       const char* own_settings = "") {
   bool blocking = true;
   const ncclResult_t result = grouped(function, [&](Group& group) {
     required(comm, "comm") = nullptr;
-    Admission admission = admission_to(job_of(required(ids, "commIds")), ranks, rank,
-                                       settings_with(read_config(given)));
+    Admission admission =
+        admission_to(job_of(required(ids, "commIds")), ranks, rank,
+                     settings_with(read_config(given), &required(own_settings, "settings")));
     if (id_count < 1 || id_count > ranks) throw BadInput("{} ids for {} ranks", id_count, ranks);
     if (admission.job.format != JobId::kFormat && !admission.settings.comm_id.empty()) {
       admission.job = job_from_comm_id(admission.settings);
@@ -113,9 +118,10 @@ void open_child(Group& group, const std::shared_ptr<Handle>& handle, ncclComm_t*
     }
   };
   group.add_task(parent.get(), [=, &group] {
-    const bool blocking = parent->settings().blocking && admission.settings.blocking;
-    handle->run(queue, task, blocking || group.has_calls());
-    if (child != nullptr) *child = open_handle(admission.stop, promise->get_future());
+    const bool blocking =
+        (parent->settings().blocking && admission.settings.blocking) || group.has_calls();
+    handle->run(queue, task, blocking);
+    if (child != nullptr) *child = open_handle(admission.stop, promise->get_future(), blocking);
   });
 }
 
@@ -146,6 +152,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int nranks, int rank, int nId,
                                       ncclUniqueId* commIds, ncclConfig_t* config) {
   return init_rank(__func__, comm, nranks, rank, nId, commIds, config);
+}
+
+ncclResult_t lockstepCommInitRank(ncclComm_t* comm, int nranks, const ncclUniqueId* commId,
+                                  int rank, const char* settings) {
+  return init_rank(__func__, comm, nranks, rank, 1, commId, nullptr, settings);
 }
 
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {

@@ -37,14 +37,16 @@ ncclComm_t open_handle(Admission admission, bool blocking) {
       [](Admission given) { return std::make_shared<Communicator>(std::move(given)); },
       std::move(admission));
   if (blocking) communicator.get();
-  return open_handle(std::move(stop), std::move(communicator));
+  return open_handle(std::move(stop), std::move(communicator), blocking);
 }
 
 ncclComm_t open_handle(std::stop_source stop,
-                       std::shared_future<std::shared_ptr<Communicator>> communicator) {
+                       std::shared_future<std::shared_ptr<Communicator>> communicator,
+                       bool blocking) {
   const auto handle = std::make_shared<Handle>();
   handle->stop = std::move(stop);
   handle->communicator = std::move(communicator);
+  handle->owes_outcome = !blocking;
 
   OpenHandles& open = open_handles();
   const std::scoped_lock lock(open.mutex);

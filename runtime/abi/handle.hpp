@@ -24,6 +24,9 @@ struct Handle {
   std::shared_future<std::shared_ptr<Communicator>> communicator;
   std::map<int, PremultipliedSum> operators;  ///< by ncclRedOp_t
   std::atomic<bool> revoked = false;
+  /// From the start of a non-blocking step until the caller has been told how it ended, or has
+  /// gone on without asking. Faster ranks may have met a failure by then, which is not the step's.
+  std::atomic<bool> owes_outcome = false;
   int made_at_depth = fork_depth();
   Background background;
 
@@ -31,13 +34,15 @@ struct Handle {
   bool inherited() const { return made_at_depth != fork_depth(); }
 
   /// Waits for the creation, and for what goes on in the background.
-  const std::shared_ptr<Communicator>& settled() const {
+  const std::shared_ptr<Communicator>& settled() {
     background.wait();
+    owes_outcome.store(false, std::memory_order_relaxed);
     return communicator.get();
   }
 
   /// Runs the task here, after those in the background, or else adds it to them.
   void run(Background::Queue queue, std::function<void()> task, bool blocking) {
+    owes_outcome = !blocking;
     if (!blocking) return background.start(queue, std::move(task));
     background.wait();
     task();
@@ -52,7 +57,8 @@ struct Handle {
 ncclComm_t open_handle(Admission admission, bool blocking = true);
 /// For a communicator that the caller makes.
 ncclComm_t open_handle(std::stop_source stop,
-                       std::shared_future<std::shared_ptr<Communicator>> communicator);
+                       std::shared_future<std::shared_ptr<Communicator>> communicator,
+                       bool blocking);
 
 /// Null if `comm` is not open.
 std::shared_ptr<Handle> find_handle(ncclComm_t comm);

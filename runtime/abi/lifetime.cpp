@@ -1,4 +1,6 @@
 // The nccl functions that ask about a communicator, or end it.
+#include <lockstep/control.h>
+
 #include "runtime/abi/boundary.hpp"
 #include "runtime/abi/handle.hpp"
 
@@ -67,8 +69,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
     if (state == ncclInProgress) return;
     state = guarded("asynchronous error", [&] {
       handle->background.check();
+      Communicator& communicator = *handle->communicator.get();
       // A revoked or shrunk communicator has ended because its owner wished it.
-      if (!handle->revoked) handle->communicator.get()->check();
+      if (!handle->owes_outcome.exchange(false) && !handle->revoked) communicator.check();
     });
   });
 }
@@ -87,6 +90,21 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
   return guarded(__func__, [&] {
     required(device, "device") = communicator_of(comm)->device().info().ordinal;
+  });
+}
+
+ncclResult_t lockstepCommSetTimeout(ncclComm_t comm, int milliseconds) {
+  return guarded(__func__, [&] {
+    if (milliseconds < 1) throw BadInput("a time-out of {} ms: the least is 1", milliseconds);
+    handle_of(comm)->communicator.get()->set_timeout(std::chrono::milliseconds(milliseconds));
+  });
+}
+
+ncclResult_t lockstepCommRankHasGone(ncclComm_t comm, int rank, int* gone) {
+  return guarded(__func__, [&] {
+    int& result = required(gone, "gone");
+    const std::shared_ptr<Communicator> communicator = handle_of(comm)->communicator.get();
+    result = communicator->has_gone(rank_among(communicator->ranks(), rank, "rank")) ? 1 : 0;
   });
 }
 

@@ -76,8 +76,10 @@ std::vector<Plan> Communicator::plan(std::span<const Call> group) const {
   std::vector<Choice> choices;
   for (Call& call : calls) {
     const Choice choice = choices.emplace_back(selector_.select(call, rank()));
-    log_.info(Subsystem::tuning, "{}: {} {} on {} channels", describe(signature_of(call)),
-              choice.algorithm, choice.protocol, channels_used(topology(), call, choice));
+    if (log_.enabled(LogLevel::info, Subsystem::tuning)) {
+      log_.info(Subsystem::tuning, "{}: {} {} on {} channels", describe(signature_of(call)),
+                choice.algorithm, choice.protocol, channels_used(topology(), call, choice));
+    }
     if (const auto warning = tuner::unheeded_setting(settings(), call.collective, choice)) {
       log_.announce(LogLevel::warn, *warning);
     }

@@ -27,7 +27,8 @@ struct Admission {
   MeshOptions mesh_options() const;
 };
 
-/// One thread at a time may use it, but any may call `check`, `abort` and the two that deregister.
+/// One thread at a time may use it, but any may call `check`, `abort`, `set_timeout`, `has_gone`
+/// and the two that deregister.
 class Communicator {
  public:
   /// Collective.
@@ -78,6 +79,10 @@ class Communicator {
 
   /// Throws Misuse or PeerFailure, with the diagnosis, once the communicator has failed.
   void check() { watchdog_.check(); }
+  /// How long a call may stall.
+  void set_timeout(std::chrono::milliseconds timeout) { watchdog_.set_timeout(timeout); }
+  /// Asks `peer`. One that is slow to answer has not gone.
+  bool has_gone(Rank peer) { return watchdog_.has_gone(peer); }
   /// Waits for this rank's calls, except those that graphs replay.
   void settle();
   /// Settles, and refuses further calls.

@@ -39,6 +39,11 @@ std::vector<CallRecord> calls_of(const std::vector<Stall>& stalls) {
   return calls;
 }
 
+bool tells_of_leaving(const Testimony& testimony) {
+  return testimony.presence != Testimony::Presence::here &&
+         testimony.presence != Testimony::Presence::silent;
+}
+
 }  // namespace
 
 Watchdog::Watchdog(Mesh& mesh, const KernelMonitor& monitor, const CallLog& log,
@@ -170,6 +175,10 @@ Verdict Watchdog::explain(const kernels::Mismatch& mismatch, const std::stop_tok
   return explain_mismatch(mesh_.rank(), mismatch, inquiry_.namer());
 }
 
+bool Watchdog::has_gone(Rank peer) {
+  return tells_of_leaving(inquiry_.ask({peer}, {}, {kAnswerTime}).at(peer));
+}
+
 void Watchdog::audit() {
   std::vector<CallRecord> calls = log_.last(kAuditedCalls);
   std::erase_if(calls, [&](const CallRecord& call) {
@@ -196,7 +205,7 @@ void Watchdog::inspect(const std::stop_token& stop) {
   // A survey asks every rank, so low ranks go first and their verdict spares the rest the trouble.
   const auto turn = kStagger * std::bit_width(static_cast<unsigned>(mesh_.rank()));
   const milliseconds longest = stalls.front().lasted;
-  if (longest >= mesh_.wait_limit().limit + turn ||
+  if (longest >= timeout_.load() + turn ||
       (peer_gone_since_ &&
        std::min<Clock::duration>(now - *peer_gone_since_, longest) >= kLastWords + turn)) {
     survey(stalls, stop);
@@ -245,10 +254,8 @@ void Watchdog::inquire(const std::vector<Stall>& stalls, const std::stop_token& 
   const Inquiry::Testimonies testimonies = inquiry_.ask(peers, calls, {kAnswerTime, stop});
   if (auto verdict = inquiry_.examine(calls, testimonies)) inquiry_.set_verdict(*verdict);
 
-  const bool someone_gone = std::ranges::any_of(testimonies, [](const auto& entry) {
-    const Testimony::Presence presence = entry.second.presence;
-    return presence != Testimony::Presence::here && presence != Testimony::Presence::silent;
-  });
+  const bool someone_gone =
+      std::ranges::any_of(testimonies, tells_of_leaving, &Inquiry::Testimonies::value_type::second);
   if (!someone_gone) return peer_gone_since_.reset();
   if (!peer_gone_since_) peer_gone_since_ = Clock::now();
 }

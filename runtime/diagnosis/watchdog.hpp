@@ -42,6 +42,11 @@ class Watchdog {
     if (dozing_.load(std::memory_order_relaxed) && dozing_.exchange(false)) wake();
   }
 
+  /// How long a call may stall. It starts as the mesh's limit.
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+  /// Whether `peer` has died or closed the communicator.
+  bool has_gone(Rank peer);
+
   /// Compares with the next rank the calls in which this one may not have waited for anybody.
   void audit();
 
@@ -74,6 +79,7 @@ class Watchdog {
   std::optional<Verdict> outcome_;          ///< what calls report
   std::atomic<std::uint64_t> audited_ = 0;  ///< the ordinal of a collective
   std::atomic<bool> dozing_ = false;
+  std::atomic<std::chrono::milliseconds> timeout_ = mesh_.wait_limit().limit;
 
   // These belong to the thread.
   std::uint64_t sequence_ = 0;

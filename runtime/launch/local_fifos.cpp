@@ -112,6 +112,14 @@ Packet LocalFifos::answer(std::string_view question) {
   return pack(offers);
 }
 
+/// A rank stops answering before it frees its FIFOs, so one that answers still has them.
+bool LocalFifos::has_left(Rank peer) {
+  const std::vector<Mesh::Question> no_offers{{peer, pack(std::vector<Offer>{})}};
+  const Answer::Kind kind =
+      mesh_.ask_all(Service::local_fifos, no_offers, mesh_.wait_limit()).front().kind;
+  return kind == Answer::Kind::gone || kind == Answer::Kind::refused;
+}
+
 std::vector<kernels::Endpoint> LocalFifos::connect(std::span<const FifoUse> uses) {
   std::unique_lock lock(mutex_);
   std::map<Rank, std::vector<Offer>> wanted;
@@ -137,8 +145,19 @@ std::vector<kernels::Endpoint> LocalFifos::connect(std::span<const FifoUse> uses
     try {
       for (const Offer& theirs : unpack<std::vector<Offer>>(body)) accept(theirs);
     } catch (const Failure& failure) {
-      throw Failure("{} has gone or is out of reach: {}", mesh_.describe(questions[i].to),
-                    failure.what());
+      const Rank peer = questions[i].to;
+      lock.unlock();
+      const bool left = has_left(peer);
+      lock.lock();
+      if (!left || std::ranges::any_of(wanted[peer], &Offer::sends)) {
+        throw Failure("{} has gone or is out of reach: {}", mesh_.describe(peer), failure.what());
+      }
+      // Answering connected the sender, so it may have filled our slots before it left. Nobody
+      // will read the credits, and they go to a head of our own.
+      for (const Offer& ours : wanted[peer]) {
+        End& end = end_of(ours.fifo, /*sends=*/false);
+        if (end.theirs == nullptr) end.theirs = end_of(ours.fifo, /*sends=*/true).own.address;
+      }
     }
   }
 

@@ -41,6 +41,7 @@ class LocalFifos {
   Offer offer(const FifoId& fifo, bool sends);
   void accept(const Offer& offer);
   Packet answer(std::string_view question);
+  bool has_left(Rank peer);
 
   Mesh& mesh_;
   backend::Device& device_;

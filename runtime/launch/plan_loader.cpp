@@ -86,20 +86,22 @@ void PlanLoader::add_proxied_endpoints(const Plan& plan, std::vector<kernels::En
 }
 
 std::vector<kernels::Endpoint*> PlanLoader::endpoints_of(const Plan& plan) {
-  std::vector<FifoUse> near = fifo_uses(plan);
-  std::erase_if(near, [&](const FifoUse& use) {
-    return !topology_.same_node(use.fifo.sender, use.fifo.receiver);
-  });
+  std::vector<kernels::Endpoint*> by_port(plan.ports.size());
   std::set<std::pair<FifoId, bool>> listed;
-  std::vector<FifoUse> fresh;
-  for (const FifoUse& use : near) {
+  std::vector<FifoUse> unopened;
+  std::vector<FifoUse> fresh;  // the first use of each of those ends
+  for (const FifoUse& use : fifo_uses(plan)) {
+    if (!topology_.same_node(use.fifo.sender, use.fifo.receiver)) continue;
     const std::pair end(use.fifo, use.sends);
-    if (!endpoints_.contains(end) && listed.insert(end).second) fresh.push_back(use);
+    if (const auto open = endpoints_.find(end); open != endpoints_.end()) {
+      by_port[use.port] = open->second;
+      continue;
+    }
+    unopened.push_back(use);
+    if (listed.insert(end).second) fresh.push_back(use);
   }
   if (!fresh.empty()) keep(fresh, local_.connect(fresh));
-
-  std::vector<kernels::Endpoint*> by_port(plan.ports.size());
-  for (const FifoUse& use : near) by_port[use.port] = endpoints_.at({use.fifo, use.sends});
+  for (const FifoUse& use : unopened) by_port[use.port] = endpoints_.at({use.fifo, use.sends});
   if (remote_ != nullptr) add_proxied_endpoints(plan, by_port);
   return by_port;
 }

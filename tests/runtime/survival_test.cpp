@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <random>
+#include <thread>
 
 #include "tests/runtime/checked_call.hpp"
 
@@ -158,6 +159,34 @@ TEST(Survival, OfCreation) {
       EXPECT_OK(ncclCommDestroy(anew));
     }
     EXPECT_OK(ncclCommAbort(comm));
+  });
+}
+
+/// Rank 0's call fails for want of rank 2, and rank 1 hears of it before it has asked how its
+/// creation or its split went. Had that failed for it alone, the two would not meet in a shrink.
+TEST(Survival, ALaterFailureDoesNotHideThatANonBlockingStepSucceeded) {
+  const JobShape shape{3, {{"NCCL_COMM_BLOCKING", "0"}}};
+  in_processes(std::vector{shape, shape}, [](Process& self, std::size_t splits) {
+    ncclComm_t comm = self.join();
+    ncclComm_t child = nullptr;
+    if (splits == 1) {
+      ASSERT_OK(when_settled(comm));
+      ASSERT_OK(ncclCommSplit(comm, 0, 0, &child, nullptr));
+    }
+    int ranks = 0;
+    ASSERT_OK(ncclCommCount(splits == 1 ? child : comm, &ranks));
+    self.barrier();
+    if (self.rank == 2) EXPECT_OK(ncclCommAbort(comm));
+    self.barrier();
+    if (self.rank == 0) EXPECT_EQ(CheckedCall(comm, {.count = 1}).outcome(), ncclRemoteError);
+    if (self.rank == 1) {
+      while (*ncclGetLastError(comm) == '\0') std::this_thread::yield();
+      EXPECT_OK(when_settled(comm));
+    }
+    if (self.rank != 2) EXPECT_EQ(when_settled(comm), ncclRemoteError);
+    self.barrier();
+    if (self.rank != 2) EXPECT_OK(ncclCommAbort(comm));
+    EXPECT_OK(ncclCommAbort(child));
   });
 }
 

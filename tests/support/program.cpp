@@ -31,7 +31,7 @@ Outcome run_shell(std::string_view command) {
   const std::string out = scratch.path("out");
   const std::string err = scratch.path("err");
   // NOLINTNEXTLINE(bugprone-command-processor): the tests' commands are written as users type them
-  const int status = std::system(fmt::format("({}) >'{}' 2>'{}'", command, out, err).c_str());
+  const int status = std::system(fmt::format("exec >'{}' 2>'{}'; ({})", out, err, command).c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(out, 1_GiB),
           read_file(err, 1_GiB)};
 }

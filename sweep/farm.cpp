@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/error.hpp"
 #include "base/process.hpp"
 #include "base/progress.hpp"
 #include "runtime/bootstrap/launcher.hpp"
@@ -28,6 +29,13 @@ std::deque<ChildProcess> start_workers(const Farm& farm, std::size_t own, std::s
 
 bool Farm::leads() {
   return runtime::find_launch().value_or(runtime::LauncherInfo{}).rank == Rank{0};
+}
+
+void Farm::run_here() const {
+  if (jobs > 1) {
+    throw BadInput("only the program takes --jobs: a library call starts no processes");
+  }
+  for (std::size_t task = 0; task < tasks; ++task) take(task, work(task, true));
 }
 
 void Farm::run(const tuner::Settings& settings) const {

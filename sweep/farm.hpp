@@ -25,6 +25,10 @@ struct Farm {
 
   /// Throws what the earliest task to fail threw. The process must have no other threads.
   void run(const tuner::Settings& settings) const;
+  /// Does every task on the calling thread, whatever launcher started the process. That is for a
+  /// library, which may neither fork its host nor speak for it. Throws BadInput if `jobs` is
+  /// over 1.
+  void run_here() const;
 };
 
 }  // namespace lockstep::sweep

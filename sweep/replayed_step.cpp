@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "model/algorithms/planner.hpp"
+#include "sweep/step_range.hpp"
 
 namespace lockstep::sweep {
 namespace {
@@ -19,10 +20,13 @@ sim::Planned plan_stated(const std::shared_ptr<const tuner::Job>& job,
     selected.choice = job->selector().select(selected.call, rank);
     return selected;
   };
-  return {select(Rank{0}).choice, [job, select](Rank rank) {
+  const Choice choice = select(Rank{0}).choice;
+  return {choice,
+          [job, select](Rank rank) {
             const tuner::SelectedCall selected = select(rank);
             return plan(job->topology(), selected.call, selected.choice, rank);
-          }};
+          },
+          job->selector().outlook(*operation.collective, operation.bytes, choice).range};
 }
 
 Topology reseeded(const Topology& topology, std::uint64_t seed) {
@@ -43,17 +47,22 @@ sim::Planner planner_for(const tuner::Settings& settings, const tuner::JobOption
     stated.root = index(operation.root);
     const auto job = std::make_shared<const tuner::Job>(communicator, settings, stated);
     if (operation.stated_call(communicator.ranks(), Rank{0})) return plan_stated(job, operation);
-    return sim::Planned{job->choice(*operation.collective, operation.bytes),
-                        [job, &operation](Rank rank) {
-                          return job->plan(*operation.collective, operation.bytes, rank);
-                        }};
+    const Collective collective = *operation.collective;
+    const Bytes size = operation.bytes;
+    const Choice choice = job->choice(collective, size);
+    return sim::Planned{choice, [=](Rank rank) { return job->plan(collective, size, rank); },
+                        job->outlook(collective, size).range,
+                        is_circulant(job->topology(), job->call(collective, size), choice)};
   };
 }
 
 ReplayedStep replay(sim::Replayer& replayer, const Topology& topology, const Workload& workload,
-                    std::optional<int> seeds, Trace* trace) {
+                    Range computation, std::optional<int> seeds, Trace* trace) {
   ReplayedStep step{replayer.replay(topology, workload, trace)};
-  for (const sim::JobReplay& job : step.replay.jobs) step.spreads.push_back({job.step, job.step});
+  for (const sim::JobReplay& job : step.replay.jobs) {
+    step.spreads.push_back({job.step, job.step});
+    step.ranges.push_back(step_range(workload, job, computation));
+  }
   const Fabric& fabric = topology.machine().fabric;
   step.depends_on_seed = fabric.ecmp && std::ranges::count(step.replay.links, ResourceKind::uplink,
                                                            &sim::LinkUse::kind) > 0;
@@ -72,7 +81,10 @@ ReplayedStep replay(sim::Replayer& replayer, const Topology& topology, const Wor
 ReplayedStep replay(const tuner::Job& job, const Workload& workload, const sim::RunOptions& options,
                     std::optional<int> seeds) {
   sim::Replayer replayer(planner_for(job.selector().settings(), job.options()), options);
-  return replay(replayer, job.topology(), workload, seeds, options.trace);
+  const Topology& topology = job.topology();
+  const Range computation =
+      workload.kernels.empty() ? Range{} : kernel_range(compute_figures_of(topology.machine()));
+  return replay(replayer, topology, workload, computation, seeds, options.trace);
 }
 
 }  // namespace lockstep::sweep

@@ -4,6 +4,7 @@
 
 #include "backend/sim/adaptation.hpp"
 #include "backend/sim/engines.hpp"
+#include "model/cost/overlap.hpp"
 #include "runtime/bootstrap/packet.hpp"
 
 namespace lockstep::sweep {
@@ -33,14 +34,17 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
 
 SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
                             const sim::RunOptions& options) {
-  sim::require_simulable(job.topology(), collective);
+  sim::require_simulable(job.topology(), collective, options);
   const Choice choice = job.choice(collective, size);
   const auto plan_of = [&](Rank rank) { return job.plan(collective, size, rank); };
-  const sim::RunResult result = sim::simulate(job.topology(), plan_of, options);
+  const sim::RunResult result = sim::simulate(job.topology(), plan_of, options,
+                                              sim::PlannedFrom{job.call(collective, size), choice});
   const Bytes nominal = is_point_to_point(collective)
                             ? size
                             : nominal_bytes(job.call(collective, size), job.topology().ranks());
   SimulatedCall call{nominal, choice, result.time, result.method, result.links, result.settled};
+  if (job.selector().settings().stock)
+    call.time = time_in_a_row(job.topology(), job.call(collective, size), choice, call.time);
   call.range = job.outlook(collective, size).range;
   call.in_place = job.options().runs_in_place(job.selector().settings());
   return call;

@@ -193,6 +193,7 @@ ComputeFit fit_figures(StepPredictor& predictor, std::span<const TrainingRun> ru
     if (settled || round == kMostRounds) return fit;
     shifts = best_shifts(fitted, shifts);
     fit.after = shifted(start.compute, shifts.data());
+    fit.after.fitted_runs = fit.runs;
     predictor.set_figures(fit.after);
   }
 }

@@ -43,6 +43,9 @@ struct Layout {
   /// Of a micro-batch, on one GPU.
   double tokens() const { return static_cast<double>(micro_batch) * seq / cp; }
   double tokens_in_step() const { return 1.0 * micro_batches() * micro_batch * dp() * seq; }
+  /// Under sequence parallelism, Megatron keeps its part of a block's input and gathers it again.
+  /// PyTorch's own tensor parallelism, which is what FSDP goes with, keeps the whole.
+  bool keeps_gathered() const { return sharding == Sharding::full; }
   int gradient_bytes() const { return fp32_gradients ? 4 : 2; }
 
   /// "tp 8, pp 4 x 5, dp 16, micro-batch 1"

@@ -15,7 +15,8 @@ double kept_by_layer(const Transformer& model, const Layout& layout, int layer) 
   // Under fp8, a tensor that only a matrix product needs is kept in 8 bits.
   const double operand = layout.precision == Precision::fp8 ? 0.5 : 1;
   const double mlp_tensors = (model.gated_mlp ? 2 : 1) + operand;
-  double elements = 2 * (1 + operand) * residual;  // what goes into and comes out of both norms
+  const double block_input = layout.keeps_gathered() ? model.hidden : residual;
+  double elements = 2 * (residual + operand * block_input);  // into and out of both norms
   const Matrices attention = attention_matrices(model, layout.tp);
   for (std::size_t i = 0; i + 1 < attention.size(); ++i) elements += attention[i].outputs;
   elements += attention.back().inputs;

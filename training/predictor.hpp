@@ -55,8 +55,8 @@ class StepPredictor {
                          std::optional<int> seeds = 1, Trace* trace = nullptr);
 
  private:
-  StepPrediction play(StepWorkload step, const Layout& layout, std::optional<int> seeds,
-                      Trace* trace);
+  StepPrediction play(StepWorkload step, const Layout& layout, Range computation,
+                      std::optional<int> seeds, Trace* trace);
 
   Platform platform_;
   sim::Replayer replayer_;

@@ -3,18 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/machine/machine_file.hpp"
-
 namespace lockstep::training {
 namespace {
 
 constexpr double kActivationBytes = 2;
-constexpr double kTileElements = 256 * 128;  ///< of a product's result, that one compute unit takes
-/// Attention's tiles on the diagonal are half wasted, which costs about this many more keys.
-constexpr double kDiagonalKeys = 256;
-/// Softmax costs the same for each score, so a head of this width would spend half its time on it.
-constexpr double kSoftmaxWidth = 32;
-constexpr double kUsualHeadWidth = 128;  ///< at which attention has its stated efficiency
 /// Adam reads a gradient, a master weight and two moments, and writes those and the weight; before
 /// that, gradients are scaled and their norm is taken.
 constexpr double kUpdateBytes = 40;
@@ -23,10 +15,7 @@ constexpr double kUpdateBytes = 40;
 class KernelList {
  public:
   KernelList(const Layout& layout, const ComputeFigures& figures, Rate memory_rate, bool forward)
-      : layout_(layout),
-        figures_(figures),
-        bytes_per_us_(memory_rate.bytes_per_s / 1e6),
-        forward_(forward) {}
+      : layout_(layout), queue_(figures, memory_rate), forward_(forward) {}
 
   bool forward() const { return forward_; }
 
@@ -47,56 +36,30 @@ class KernelList {
 
   /// Causal, for `heads` heads whose keys and values have that mean width.
   void attention(double heads, double width) {
-    const double scores = heads * layout_.tokens() * layout_.seq;
-    const double share = width / (width + kSoftmaxWidth) * (1 + kSoftmaxWidth / kUsualHeadWidth);
-    // A backward pass works out the scores again, and then has four products to the forward's two.
-    const double flops =
-        (forward_ ? 2 : 5) * heads * layout_.tokens() * (layout_.seq + kDiagonalKeys) * width;
-    const double arithmetic =
-        flops / (figures_.matrix_tflops * 1e6 * figures_.attention_efficiency * share);
-    add(arithmetic + (forward_ ? 1 : 2) * figures_.score_bytes * scores / bytes_per_us_,
+    queue_.add_in_parts(
+        AttentionKernel{heads, layout_.tokens(), 1.0 * layout_.seq, width, true, !forward_},
         layout_.cp);
   }
 
   /// A kernel that only moves data, and touches `elements` that many times in each direction.
   void stream(double elements, double forward_touches, double backward_touches) {
-    add(figures_.traffic_factor * kActivationBytes * elements *
-        (forward_ ? forward_touches : backward_touches) / bytes_per_us_);
+    queue_.add(MemoryKernel{kActivationBytes * elements *
+                            (forward_ ? forward_touches : backward_touches)});
   }
 
-  void touch_weights(double bytes) { add(figures_.weight_traffic_factor * bytes / bytes_per_us_); }
+  void touch_weights(double bytes) { queue_.add(MemoryKernel{bytes, true}); }
 
-  /// The host issues kernels while earlier ones run, so the slower of the two sets the pace. Short
-  /// and long kernels alternate, which rounds off the corner.
-  double microseconds() const {
-    return std::pow(std::pow(gpu_us_, 4) + std::pow(kernels_ * figures_.host_us, 4), 0.25);
-  }
+  double microseconds() const { return queue_.time().count(); }
 
  private:
-  void add(double us, int kernels = 1) {
-    gpu_us_ += us + kernels * figures_.kernel_us;
-    kernels_ += kernels;
-  }
-
-  /// A product loses time at the start and the end of each tile, and in its last wave of tiles,
-  /// which on average leaves half of the compute units idle.
   void product(double rows, double columns, double depth, double copies, bool fp8) {
-    const double tflops = fp8 ? figures_.fp8_tflops * figures_.fp8_efficiency
-                              : figures_.matrix_tflops * figures_.matrix_efficiency;
-    const double results = copies * rows * columns;
-    const double flops = 2 * (results + kTileElements * figures_.units / 2) *
-                         (depth + figures_.half_depth * (fp8 ? 2 : 1));
-    const double bytes =
-        kActivationBytes * results + (fp8 ? 1 : 2) * copies * depth * (rows + columns);
-    add(std::max(flops / (tflops * 1e6), bytes / bytes_per_us_));
+    queue_.add(
+        MatmulKernel{rows, columns, depth, copies, fp8 ? DataType::fp8_e4m3 : DataType::bfloat16});
   }
 
   const Layout& layout_;
-  const ComputeFigures& figures_;
-  double bytes_per_us_;
+  KernelQueue queue_;
   bool forward_;
-  double gpu_us_ = 0;
-  double kernels_ = 0;
 };
 
 /// Lists each part's kernels.
@@ -219,14 +182,6 @@ Work prices_of(const Transformer& model, const Layout& layout, const ComputeFigu
   prices.update() = figures.weight_traffic_factor * kUpdateBytes / memory_rate.bytes_per_s * 1e6;
   prices.overlapped() = figures.overlap_cost;
   return prices;
-}
-
-ComputeFigures compute_figures_of(const Machine& machine) {
-  if (machine.compute.matrix_tflops > 0) return machine.compute;
-  const ComputeFigures figures = preset_for_arch(machine.capabilities.arch).compute;
-  if (figures.matrix_tflops > 0) return figures;
-  throw BadInput("machine '{}' does not say how fast it computes: give it compute.matrix_tflops",
-                 machine.name);
 }
 
 }  // namespace lockstep::training

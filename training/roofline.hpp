@@ -1,5 +1,4 @@
-// How long a GPU computes. A part of the model is a list of kernels, and each kernel takes the
-// longer of its arithmetic and its memory traffic. docs/training.md has the formulas.
+// How long a GPU computes. A part of the model is a list of kernels, which KernelQueue prices.
 //
 // All computation in a step is some number of a few parts. So a computation is a vector of amounts,
 // and its time is their dot product with the parts' prices. Fitting relies on that: it prices a
@@ -8,7 +7,7 @@
 
 #include <array>
 
-#include "model/machine/machine.hpp"
+#include "model/workload/kernels.hpp"
 #include "training/layout.hpp"
 
 namespace lockstep::training {
@@ -43,9 +42,5 @@ class Work {
 
 Work prices_of(const Transformer& model, const Layout& layout, const ComputeFigures& figures,
                Rate memory_rate);
-
-/// The machine's own, or else those of the preset for its architecture. Throws BadInput if there
-/// are none.
-ComputeFigures compute_figures_of(const Machine& machine);
 
 }  // namespace lockstep::training

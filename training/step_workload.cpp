@@ -136,8 +136,8 @@ class ModelStepWriter {
     const int sums = 2 * unit.layers * passes + (unit.vocabulary_ends + (is_forward ? 1 : 0)) / 2;
     std::vector<std::optional<int>> beside;
     if (layout_.seq_parallel) {
-      // A backward pass gathers each block's input again, for the gradient of its weights.
-      const int gathers = sums + (is_forward ? 0 : 2 * unit.layers);
+      // A backward pass needs each block's whole input again, for the gradient of its weights.
+      const int gathers = sums + (is_forward || layout_.keeps_gathered() ? 0 : 2 * unit.layers);
       write_calls(Collective::allgather, tensor, residual_bytes_, gathers, layout_.overlap);
       beside.push_back(
           write_calls(Collective::reducescatter, tensor, residual_bytes_, sums, layout_.overlap));

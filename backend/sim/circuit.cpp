@@ -16,10 +16,6 @@ constexpr std::uint64_t kWindowTolerance = 400;
 /// A job of fewer steps is quick to play without that rounding, and short enough for it to show.
 constexpr double kLeastRoundedSteps = 5000;
 
-/// A small all-reduce has blocks of uneven sizes. With up to this many ranks that affects its time,
-/// so its thread blocks are not folded.
-constexpr int kMaxRaggedRanks = 32;
-
 /// One end of a wire, as its thread block sees it.
 struct WireSocket {
   Rank peer;
@@ -63,6 +59,7 @@ class CircuitBuilder {
       if (job.cluster.in_fabric(Resource{link}))
         circuit_.capacities[link].bytes_per_s *= job.cluster.paths();
     }
+    if (job.circulant) circuit_.capacities.resize(job.cluster.resources_per_node());
     circuit_.starts = delays(job.topology.ranks(), options.faults);
   }
 
@@ -84,9 +81,15 @@ class CircuitBuilder {
 
   Circuit finish() && {
     first_wire_.push_back(static_cast<int>(keys_.size()));
+    const Topology& topology = job_.topology;
+    for (int rank = 0; job_.circulant && rank < topology.ranks(); ++rank) {
+      const Rank like = topology.members(0)[topology.local_index(Rank{rank})];
+      circuit_.starts[rank] = circuit_.starts[index(like)];
+    }
     for (const auto& [key, sender, end] : receivers_) {
-      const auto last = keys_.begin() + first_wire_[index(sender) + 1];
-      const auto found = std::lower_bound(keys_.begin() + first_wire_[index(sender)], last, key);
+      const int added = job_.circulant ? topology.local_index(sender) : index(sender);
+      const auto last = keys_.begin() + first_wire_[added + 1];
+      const auto found = std::lower_bound(keys_.begin() + first_wire_[added], last, key);
       if (found == last || *found != key) {
         throw Failure("rank {} waits for rank {}, whose plan sends it nothing",
                       circuit_.runners[end.runner].rank, sender);
@@ -111,7 +114,8 @@ class CircuitBuilder {
     WireEnd end;
   };
 
-  /// Finds the sockets of the thread block in `scratch_`, and returns what identifies its shape.
+  /// Finds the sockets of the thread block in `scratch_`, and returns what identifies its shape:
+  /// everything that step_work() and the script depend on.
   std::uint64_t read_thread_block(const Plan& plan, const Loop*& model) {
     for (const WireSocket& socket : sockets_) latest_socket_[index(socket.peer)] = kNoSocket;
     sockets_.clear();
@@ -126,7 +130,8 @@ class CircuitBuilder {
       if (exact_ || is_ragged(loop, job_.topology.ranks(), tolerance_))
         hash += circuit_.runners.size();
       for (const Instruction& instruction : plan.instructions_of(loop)) {
-        bool proxied = false;
+        bool to_network = false;
+        bool from_network = false;
         for (int i = 0; i < instruction.ports(); ++i) {
           const Port& port = plan.ports[instruction.first_port + i];
           const bool is_fifo = port.kind == PortKind::fifo;
@@ -136,9 +141,11 @@ class CircuitBuilder {
                                                instruction.is_source(i)});
           scratch_.socket_of.push_back(socket);
           hash = scramble(hash + static_cast<std::uint64_t>(2 * socket + (is_fifo ? 1 : 0)));
-          proxied |= !instruction.is_source(i) && !job_.topology.same_node(plan.rank, port.peer);
+          (instruction.is_source(i) ? from_network : to_network) |=
+              !job_.topology.same_node(plan.rank, port.peer);
         }
-        hash = hash_of(hash + instruction.repeat, instruction.sources, instruction.sinks, proxied);
+        hash = hash_of(hash + instruction.repeat, instruction.sources, instruction.sinks,
+                       to_network, from_network);
         for (int move = 0; loop.wide && move < instruction.moves; ++move)
           hash = scramble(hash + plan.walks[instruction.first_walk + move].width);
       }
@@ -158,12 +165,21 @@ class CircuitBuilder {
     return latest;
   }
 
+  /// In a circulant job the sender's like on node 0 stands for it. This is the rank to which that
+  /// one sends what `sender` sends to `receiver`, a rank of node 0.
+  Rank as_seen_by(Rank sender, Rank receiver) const {
+    if (!job_.circulant) return receiver;
+    const Topology& topology = job_.topology;
+    return topology.at(topology.rail(topology.local_index(receiver)), -topology.place(sender).node);
+  }
+
   void add_runner(const Runner& runner) {
     for (int i = 0; i < std::ssize(sockets_); ++i) {
       const WireSocket& socket = sockets_[i];
       const WireEnd end{static_cast<int>(circuit_.runners.size()), i};
       if (socket.is_fifo && socket.is_source) {
-        receivers_.push_back({fifo_key(runner.rank, socket), socket.peer, end});
+        receivers_.push_back(
+            {fifo_key(as_seen_by(socket.peer, runner.rank), socket), socket.peer, end});
       } else {
         const Rank receiver = socket.is_fifo ? socket.peer : Rank{kMaxRanks};
         senders_.push_back({fifo_key(receiver, socket), socket, end});
@@ -189,6 +205,9 @@ class CircuitBuilder {
         wire.overhead = static_cast<float>(link_bytes(machine, socket.protocol, route, 1_B));
         crossed_.assign(route.resources().begin(), route.resources().end());
         add_other_paths(from, to, socket.channel);
+        if (job_.circulant) {
+          for (Resource& resource : crossed_) resource = *job_.cluster.on_first_node(resource);
+        }
         set_route(wire);
       }
       plug(end, static_cast<int>(circuit_.wires.size()));
@@ -248,17 +267,17 @@ class CircuitBuilder {
   std::vector<Receiver> receivers_;
   std::vector<Resource> crossed_;    ///< by the wire being laid
   std::vector<std::uint64_t> keys_;  ///< [wire]
-  std::vector<int> first_wire_;      ///< [sending rank]
+  std::vector<int> first_wire_;      ///< of each rank, in the order in which they were added
 };
 
 }  // namespace
 
 Circuit build_circuit(const CallOnCluster& job, const RunOptions& options, Effort effort) {
   CircuitBuilder builder(job, options, effort);
-  const int ranks = job.topology.ranks();
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (options.progress) options.progress("planning", static_cast<double>(rank) / ranks);
-    builder.add_rank(Rank{rank});
+  const int ranks = job.topology.ranks() / (job.circulant ? job.topology.nodes() : 1);
+  for (int i = 0; i < ranks; ++i) {
+    if (options.progress) options.progress("planning", static_cast<double>(i) / ranks);
+    builder.add_rank(job.circulant ? job.topology.members(0)[i] : Rank{i});
   }
   return std::move(builder).finish();
 }

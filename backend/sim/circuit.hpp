@@ -10,6 +10,10 @@
 
 namespace lockstep::sim {
 
+/// A small all-reduce has blocks of uneven sizes. With up to this many ranks that affects its time,
+/// so its thread blocks are not folded.
+inline constexpr int kMaxRaggedRanks = 32;
+
 /// A thread block of some rank, or after folding a set of like ones.
 struct Runner {
   Rank rank;
@@ -56,7 +60,7 @@ struct Circuit {
 
 /// Takes one plan at a time, because all of a large job's plans would not fit in memory together.
 /// With Method::exact, every thread block has a shape of its own. `effort` is the whole job's,
-/// roughly.
+/// roughly. Of a circulant job, the circuit has node 0 alone.
 Circuit build_circuit(const CallOnCluster& job, const RunOptions& options, Effort effort);
 
 }  // namespace lockstep::sim

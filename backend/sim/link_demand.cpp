@@ -215,7 +215,8 @@ LinkDemands link_demands_of(const Cluster& cluster, const Topology& topology,
                             const RunOptions& options) {
   const std::vector<Time> starts = delays(topology.ranks(), options.faults);
   refuse_dead_ranks(topology, starts);
-  LinkDemands all{programs_of(workload, topology.ranks()), capacities(cluster, options.faults)};
+  LinkDemands all{programs_of(workload, topology.ranks()),
+                  durations_on(topology.machine(), workload), capacities(cluster, options.faults)};
   const std::vector<double> speeds = compute_speeds(topology, options.faults);
   const std::vector<WorkloadCommunicator>& communicators = all.programs.communicators;
   for (const WorkloadCommunicator& communicator : communicators) {

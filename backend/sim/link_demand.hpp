@@ -38,6 +38,7 @@ struct PlayedCommunicator {
 
 struct LinkDemands {
   RankPrograms programs;
+  std::vector<Time> durations;                 ///< [operation]: of computation, on a healthy GPU
   std::vector<Rate> rates;                     ///< [resource]
   std::vector<std::vector<LinkDemand>> calls;  ///< [communicator][as in its list of calls]
   std::vector<Rate> capacities;                ///< of the played links

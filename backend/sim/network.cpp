@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <condition_variable>
 #include <csignal>
 #include <deque>
 #include <exception>
@@ -22,11 +21,26 @@
 // It compiles only after another of SimGrid's headers.
 #include <simgrid/version.h>
 
+#include "base/forks.hpp"
+#include "base/progress.hpp"
+
+// SimGrid keeps in a thread-local *context* whose turn it is, and reports the end of a flow only if
+// the engine's own context started it. So a thread takes that context before it uses the engine.
+// SimGrid exports these two functions, but does not install their header.
+namespace simgrid::kernel::context {
+class Context {
+ public:
+  static Context* self();
+  static void set_current(Context* self);
+};
+}  // namespace simgrid::kernel::context
+
 namespace lockstep::sim {
 namespace {
 
 namespace s4u = simgrid::s4u;
 namespace routing = simgrid::kernel::routing;
+using simgrid::kernel::context::Context;
 using Seconds = std::chrono::duration<double>;
 
 /// A zone whose one route is whatever it was last told. Cluster does the routing, so SimGrid needs
@@ -78,35 +92,6 @@ class KeptSignals {
   stack_t stack_{};
 };
 
-/// SimGrid reports the end of a flow only if the thread that made the engine started it. So the
-/// engine has a thread, which works while its caller waits.
-class EngineThread {
- public:
-  EngineThread() {
-    std::thread([this] { serve(); }).detach();
-  }
-
-  void run(FlowNetwork::Callback task) {
-    std::unique_lock lock(mutex_);
-    task_ = std::move(task);
-    changed_.notify_one();
-    changed_.wait(lock, [&] { return !task_; });
-  }
-
- private:
-  [[noreturn]] void serve() {
-    for (std::unique_lock lock(mutex_);; changed_.notify_one()) {
-      changed_.wait(lock, [&] { return task_ != nullptr; });
-      task_();
-      task_ = nullptr;
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  FlowNetwork::Callback task_;
-};
-
 void set_bandwidth(s4u::Link& link, double bytes_per_s) {
   if (link.get_bandwidth() != bytes_per_s) link.set_bandwidth(bytes_per_s);
 }
@@ -118,12 +103,9 @@ class FlowNetwork::Engine {
  public:
   static Engine& instance() {
     static Engine& engine = []() -> Engine& {
-      auto* thread = new EngineThread;
-      Engine* made = nullptr;
-      thread->run([&] {
-        const KeptSignals kept;
-        made = new Engine(*thread);
-      });
+      const KeptSignals kept;
+      auto* made = new Engine;
+      hold_during_forks(made->mutex);
       return *made;
     }();
     return engine;
@@ -133,6 +115,7 @@ class FlowNetwork::Engine {
   double epoch = 0;  ///< SimGrid's clock when this simulation began
 
   void begin(std::span<const Rate> capacities) {
+    Context::set_current(context_);
     epoch = s4u::Engine::get_clock();
     for (std::size_t i = 0; i < capacities.size(); ++i) {
       if (i == links_.size()) links_.push_back(new_link());
@@ -172,7 +155,7 @@ class FlowNetwork::Engine {
   std::exception_ptr run(bool abandon) {
     stopped_ = abandon;
     running_ = true;
-    if (!drained_) thread_.run([this] { engine_.run(); });
+    if (!drained_) engine_.run();
     running_ = false;
     drained_ = true;
     return std::exchange(error_, nullptr);
@@ -185,7 +168,7 @@ class FlowNetwork::Engine {
     Callback on_arrival;
   };
 
-  explicit Engine(EngineThread& thread) : thread_(thread) {
+  Engine() {
     // The defaults model TCP, and take events a nanosecond apart to be simultaneous.
     for (const char* setting : {"network/model:CM02", "network/crosstraffic:0",
                                 "network/TCP-gamma:0", "surf/precision:1e-11"}) {
@@ -233,8 +216,8 @@ class FlowNetwork::Engine {
     return *s4u::Engine::get_instance(&argc, argv.data());
   }
 
-  EngineThread& thread_;
   s4u::Engine& engine_ = quiet_engine();
+  Context* context_ = Context::self();
   OneRouteZone* zone_ = nullptr;
   OneRouteZone* stock_ = nullptr;
   s4u::Host* source_ = nullptr;
@@ -251,7 +234,12 @@ class FlowNetwork::Engine {
 };
 
 FlowNetwork::FlowNetwork(std::span<const Rate> capacities)
-    : engine_(Engine::instance()), turn_(engine_.mutex) {
+    : engine_(Engine::instance()), turn_(engine_.mutex, std::defer_lock) {
+  // Another thread's simulation may be long, and this one can be stopped meanwhile.
+  while (!turn_.try_lock()) {
+    stop_if_interrupted();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
   engine_.begin(capacities);
 }
 

@@ -13,16 +13,21 @@ namespace lockstep::sim {
 struct Use {
   int link;
   int weight = 1;
+
+  friend bool operator==(Use, Use) = default;
 };
 
 /// SimGrid's clock runs on from one simulation to the next, so a time's last digits depend on
-/// history. Results are rounded with this.
-inline Time to_nanosecond(Time time) { return std::chrono::round<std::chrono::nanoseconds>(time); }
+/// history. Results are rounded with this. A machine's round figures often add up to exactly half a
+/// nanosecond, where those digits would decide, so the dividing line lies a little off it.
+inline Time to_nanosecond(Time time) {
+  constexpr Time kOffTheTie{3.14159e-6};
+  return std::chrono::round<std::chrono::nanoseconds>(time + kOffTheTie);
+}
 
 /// One simulation, from time 0. SimGrid has one engine for a whole process, so simulations borrow
 /// it in turn: a second thread waits in the constructor, and one thread must not make two at once.
-/// Callbacks run on the engine's own thread, so a process that has simulated must not fork and go
-/// on.
+/// A fork waits for the one that is running, and the child may then simulate too.
 class FlowNetwork {
  public:
   using Callback = std::function<void()>;

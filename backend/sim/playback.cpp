@@ -174,8 +174,9 @@ double link_bytes_of(const Touch& touch, const Wire& wire) {
 
 class LivePlayer {
  public:
-  explicit LivePlayer(const Playing& playing)
+  LivePlayer(const Playing& playing, bool bundles)
       : circuit_(playing.circuit),
+        searched_(bundles ? kSearchedBundles : 0),
         state_(playing),
         in_flight_(state_.thread_blocks()),
         network_(circuit_.capacities) {}
@@ -188,6 +189,27 @@ class LivePlayer {
   }
 
  private:
+  /// A step's transfers of one size over one route, which therefore end together.
+  struct Bundle {
+    std::span<const Use> route;
+    double bytes;
+    int transfers = 1;
+  };
+  /// A step's routes repeat from one node's peers to the next's.
+  static constexpr std::size_t kSearchedBundles = 32;
+
+  void add_transfer(std::span<const Use> route, double bytes) {
+    const auto latest = std::span(bundles_).last(std::min(bundles_.size(), searched_));
+    const auto like = std::ranges::find_if(latest, [&](const Bundle& bundle) {
+      return bundle.bytes == bytes && std::ranges::equal(bundle.route, route);
+    });
+    if (like == latest.end()) {
+      bundles_.push_back({route, bytes});
+    } else {
+      ++like->transfers;
+    }
+  }
+
   void schedule(int thread_block) {
     const std::optional<Time> start = state_.next_start(thread_block);
     if (!start) return;
@@ -199,12 +221,17 @@ class LivePlayer {
     const auto arrive = [this, thread_block] {
       if (--in_flight_[thread_block] == 0) end(thread_block);
     };
+    bundles_.clear();
     for (const Touch& touch : state_.touches(thread_block)) {
       const Wire& wire = circuit_.wires[state_.wire(thread_block, touch)];
       const double bytes = link_bytes_of(touch, wire);
-      if (bytes == 0) continue;
+      if (bytes > 0) add_transfer(circuit_.route_of(wire), bytes);
+    }
+    for (const auto& [route, bytes, transfers] : bundles_) {
+      uses_.assign(route.begin(), route.end());
+      for (Use& use : uses_) use.weight *= transfers;
       ++in_flight_[thread_block];
-      network_.send(circuit_.route_of(wire), bytes, state_.work(thread_block), arrive);
+      network_.send(uses_, bytes, state_.work(thread_block), arrive);
     }
     if (in_flight_[thread_block] > 0) return;
     network_.at(network_.now() + state_.work(thread_block),
@@ -218,15 +245,18 @@ class LivePlayer {
   }
 
   const Circuit& circuit_;
+  std::size_t searched_;
   PlaybackState state_;
   std::vector<int> in_flight_;  ///< [thread block]
   std::vector<int> woken_;
+  std::vector<Bundle> bundles_;
+  std::vector<Use> uses_;
   FlowNetwork network_;
 };
 
 }  // namespace
 
-Time play_live(const Playing& playing) { return LivePlayer(playing).play(); }
+Time play_live(const Playing& playing, bool bundles) { return LivePlayer(playing, bundles).play(); }
 
 Time play_priced(const Playing& playing, std::span<const Price> prices) {
   PlaybackState stage(playing);

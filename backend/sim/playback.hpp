@@ -20,7 +20,10 @@ struct Playing {
 };
 
 /// Each transfer is a SimGrid flow, so contention changes from moment to moment.
-Time play_live(const Playing& playing);
+/// With `bundles`, a step's equal transfers over one route make one flow of their weight. That
+/// takes as long, and spares SimGrid 3.32 a search through all flows in progress at the end of
+/// each.
+Time play_live(const Playing& playing, bool bundles);
 
 /// Each wire has fixed rates, so a step's end follows from the ends of those that it waits for:
 /// a max-plus recurrence, with no clock and no order of events.

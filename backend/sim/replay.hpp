@@ -28,6 +28,7 @@ struct LineReport {
   Time exposed{};     ///< when they, or the wait for those ranks, ran beside no computation
   Time measured{};    ///< what they took in a trace
   std::string limit;  ///< the link that held them longest, or that they keep busiest
+  Range range;        ///< factors on `alone` and `running`
 };
 
 /// Why a step takes as long as it does. The times add up to the step.

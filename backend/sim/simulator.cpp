@@ -4,14 +4,13 @@
 #include <bit>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "backend/sim/adaptation.hpp"
 #include "backend/sim/engines.hpp"
 #include "backend/sim/fold.hpp"
+#include "backend/sim/like_nodes.hpp"
 #include "backend/sim/timing.hpp"
 #include "model/algorithms/planner.hpp"
-#include "model/cost/conditions.hpp"
 
 namespace lockstep::sim {
 namespace {
@@ -24,17 +23,20 @@ struct JobSize {
 /// Judges the job by the smaller of two ranks' plans, since one of them may be a root's.
 JobSize size_up(const CallOnCluster& job) {
   const int ranks = job.topology.ranks();
+  const int laid = job.circulant ? ranks / job.topology.nodes() : ranks;
   std::vector<JobSize> samples;
   for (const Rank rank : {Rank{0}, Rank{ranks - 1}}) {
     const Plan plan = job.plan_of(rank);
-    std::set<FifoId> fifos;
-    for (const FifoUse& use : fifo_uses(plan)) fifos.insert(use.fifo);
+    std::vector<FifoId> fifos;
+    for (const FifoUse& use : fifo_uses(plan)) fifos.push_back(use.fifo);
+    std::ranges::sort(fifos);
+    const auto distinct = std::ranges::unique(fifos).begin() - fifos.begin();
     Effort all;
     for (const ThreadBlock& thread_block : plan.thread_blocks) {
       const Effort each = effort_of(plan, thread_block);
       all = {all.steps + each.steps * ranks, all.flows + each.flows * ranks};
     }
-    samples.push_back({static_cast<double>(fifos.size()) * ranks / 2, all});
+    samples.push_back({static_cast<double>(distinct) * laid / 2, all});
   }
   return std::ranges::min(samples, {}, &JobSize::fifos);
 }
@@ -108,6 +110,21 @@ Time link_bound(std::span<const LinkLoad> loads, std::span<const Rate> capacitie
   return std::chrono::duration<double>(seconds);
 }
 
+/// Turns the result for node 0 of a circulant job into that for all of its nodes.
+void copy_to_all_nodes(const Cluster& cluster, RunResult& result) {
+  const int nodes = cluster.nodes();
+  result.thread_blocks *= nodes;
+  for (LinkUse& use : result.links) {
+    use.bytes = use.bytes * nodes;
+    use.links *= nodes;
+  }
+  const std::vector<LinkLoad> first = result.loads;
+  for (int node = 1; node < nodes; ++node) {
+    for (const auto [resource, bytes] : first)
+      result.loads.push_back({cluster.on_node(node, index(resource)), bytes});
+  }
+}
+
 }  // namespace
 
 RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
@@ -118,9 +135,10 @@ RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
     };
     return simulate_rounds({call.cluster, call.topology, rounds, call.nodes}, options);
   }
-  const Topology priced = call.topology.with(
-      under(conditions_of(call.topology, first), call.topology.machine().performance));
-  const CallOnCluster job{call.cluster, priced, call.plan_of, call.nodes};
+  const Topology priced =
+      call.topology.with(under(call.conditions.value_or(conditions_of(call.topology, first)),
+                               call.topology.machine().performance));
+  const CallOnCluster job{call.cluster, priced, call.plan_of, call.nodes, call.circulant};
   const JobSize size = size_up(job);
   refuse_past_limits(size, options.method);
   refuse_dead_ranks(job.topology, delays(job.topology.ranks(), options.faults));
@@ -133,6 +151,7 @@ RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
   circuit = options.method == Method::exact ? drop_idle_links(std::move(circuit))
                                             : fold(std::move(circuit), options.progress);
   result.thread_blocks_played = circuit.runners.size();
+  for (Runner& runner : circuit.runners) runner.copies *= job.circulant ? job.topology.nodes() : 1;
   time_circuit(job.topology, circuit, options, result);
   // A correction leaves alone the wait for a late rank.
   const auto [earliest, latest] = std::ranges::minmax(circuit.starts);
@@ -151,29 +170,35 @@ RunResult simulate(const CallOnCluster& call, const RunOptions& options) {
   for (LinkLoad& load : result.loads) {
     if (job.cluster.in_fabric(load.resource)) load.bytes /= job.cluster.paths();
   }
+  if (job.circulant) copy_to_all_nodes(job.cluster, result);
   return result;
 }
 
-void require_simulable(const Topology& topology, Collective collective) {
+void require_simulable(const Topology& topology, Collective collective, const RunOptions& options) {
   if (collective != Collective::alltoall && collective != Collective::alltoallv) return;
+  if (collective == Collective::alltoall && has_like_nodes(topology, options)) return;
   // Every algorithm has a FIFO from each rank to each other node.
   refuse_past_limits({static_cast<double>(topology.ranks()) * (topology.nodes() - 1), {}},
                      Method::folded);
 }
 
 RunResult simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
-                   const RunOptions& options) {
+                   const RunOptions& options, const std::optional<PlannedFrom>& origin) {
+  const bool alike = origin && has_like_nodes(topology, options);
+  if (alike && suits_fewer_nodes(topology, origin->choice, options))
+    return extend_from_fewer_nodes(topology, *origin, plan_of(Rank{0}), options);
   const auto [cluster, remaining] = after_failover(topology, options);
-  return simulate({cluster, topology, std::move(plan_of)}, remaining);
+  const bool circulant = alike && is_circulant(topology, origin->call, origin->choice);
+  return simulate({cluster, topology, std::move(plan_of), {}, circulant}, remaining);
 }
 
 RunResult simulate(const Topology& topology, Collective collective, Bytes size, DataType type,
                    Choice choice, const RunOptions& options) {
-  const auto plan_of = [&](Rank rank) {
-    return plan(topology, benchmark_call(collective, size, type, topology.ranks(), rank), choice,
-                rank);
+  const auto call_of = [&](Rank rank) {
+    return benchmark_call(collective, size, type, topology.ranks(), rank);
   };
-  return simulate(topology, plan_of, options);
+  const auto plan_of = [&](Rank rank) { return plan(topology, call_of(rank), choice, rank); };
+  return simulate(topology, plan_of, options, PlannedFrom{call_of(Rank{0}), choice});
 }
 
 std::vector<LinkUse> utilisation(const Cluster& cluster, std::span<const Rate> capacities,

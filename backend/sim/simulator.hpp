@@ -7,6 +7,7 @@
 
 #include "backend/sim/fault.hpp"
 #include "base/trace.hpp"
+#include "model/cost/conditions.hpp"
 #include "model/plan/call.hpp"
 #include "model/plan/plan.hpp"
 
@@ -23,7 +24,6 @@ enum class Method : std::uint8_t {
   exact,   ///< every step of every thread block is a SimGrid flow
   folded,  ///< likewise for one of each set of like thread blocks, in a shortened job
   priced,  ///< as `folded`, but at fixed rates: see pricing.hpp
-
 };
 
 struct RunOptions {
@@ -57,7 +57,7 @@ struct RunResult {
   Time time{};  ///< from the call until the last rank is done
   Method method = Method::exact;
   std::vector<LinkUse> links;   ///< the kinds that carry traffic, the busiest first
-  std::vector<LinkLoad> loads;  ///< every resource that does
+  std::vector<LinkLoad> loads;  ///< every resource that does, unless fewer nodes were played
   std::size_t thread_blocks = 0;
   std::size_t thread_blocks_played = 0;
   std::uint64_t steps_played = 0;
@@ -74,19 +74,31 @@ struct CallOnCluster {
   std::function<Plan(Rank)> plan_of;
   /// The cluster's number for each of the topology's nodes; empty if they are the same.
   std::vector<int> nodes;
+  /// The nodes are alike and the plans circulant, so node 0 stands for all: see like_nodes.hpp.
+  bool circulant = false;
+  /// Those of a larger job that this one stands for.
+  std::optional<Conditions> conditions;
+};
+
+/// What the planner made a job's plans from: rank 0's call and its choice.
+struct PlannedFrom {
+  Call call;
+  Choice choice;
 };
 
 /// Throws BadInput if no plan for the collective could be within the limits. It takes no time, so
 /// call it before selecting.
-void require_simulable(const Topology& topology, Collective collective);
+void require_simulable(const Topology& topology, Collective collective,
+                       const RunOptions& options = {});
 
 /// Throws Failure with the diagnosis if the job stalls, and BadInput for a fault that names
 /// something absent or a job past the limits.
 RunResult simulate(const CallOnCluster& job, const RunOptions& options = {});
 
-/// A job that has the cluster to itself.
+/// A job that has the cluster to itself. With `origin`, a job on like nodes is much quicker to
+/// simulate, since not all of its plans need to be made.
 RunResult simulate(const Topology& topology, std::function<Plan(Rank)> plan_of,
-                   const RunOptions& options = {});
+                   const RunOptions& options = {}, const std::optional<PlannedFrom>& origin = {});
 
 /// The call that a benchmark of `size` bytes makes: see benchmark_call.
 RunResult simulate(const Topology& topology, Collective collective, Bytes size, DataType type,

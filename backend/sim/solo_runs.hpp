@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "backend/sim/simulator.hpp"
+#include "model/cost/range.hpp"
 #include "model/workload/programs.hpp"
 
 namespace lockstep::sim {
@@ -11,6 +12,8 @@ namespace lockstep::sim {
 struct Planned {
   Choice choice;
   std::function<Plan(Rank)> plan_of;
+  Range range;
+  bool circulant = false;  ///< as is_circulant says of the call
 };
 
 /// Plans a call on one communicator. The topology outlives the result.
@@ -19,6 +22,7 @@ using Planner = std::function<Planned(const Topology&, const WorkloadOperation&)
 struct SoloRun {
   Choice choice;
   RunResult result;  ///< its loads are on the resources of the whole cluster
+  Range range;
 };
 
 /// Remembers what it has simulated. All jobs must be on one machine, but for the fabric's seed.

@@ -129,6 +129,7 @@ class JobAccountant {
         line.calls += what.calls;
         line.ranks = static_cast<int>(demands_.programs.communicators[communicator].ranks.size());
         line.choice = call.alone.choice;
+        line.range = call.alone.range;
         line.alone += call.alone.result.time * what.calls * what.slowdown;
         line.running += visit.ended - visit.started;
         line.measured += what.measured;
@@ -201,8 +202,8 @@ class JobAccountant {
   Time excess_of(VisitId id) const {
     const WorkloadOperation& what = step_.operation(id);
     if (what.activity == Activity::idle) return {};
-    const double share = demands_.program(id.rank).entries[id.entry].share;
-    return what.duration * (share / demands_.ranks[id.rank].speed - 1);
+    const RankProgram::Entry& entry = demands_.program(id.rank).entries[id.entry];
+    return demands_.durations[entry.operation] * (entry.share / demands_.ranks[id.rank].speed - 1);
   }
 
   void break_down() {

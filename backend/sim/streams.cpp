@@ -73,8 +73,8 @@ class StreamPlayer {
     const WorkloadOperation& what = operation_of(id);
     if (!what.collective) {
       const double speed = what.activity == Activity::idle ? 1 : demands_.ranks[id.rank].speed;
-      return network_.at(now + what.duration * entry_of(id).share / speed,
-                         [this, id] { leave(id); });
+      const Time duration = demands_.durations[entry_of(id).operation];
+      return network_.at(now + duration * entry_of(id).share / speed, [this, id] { leave(id); });
     }
     const int communicator = demands_.played_communicator(id.rank, id.entry);
     const auto meeting =

@@ -170,7 +170,8 @@ class CircuitTimer {
     const bool is_cut = kept.passes < passes_.whole || kept.repeats < repeats_.whole;
     if (is_cut && !ends_agree(circuit_, cut)) throw UnsoundCut{};
     try {
-      return method_ == Method::priced ? play_priced(playing, prices_) : play_live(playing);
+      return method_ == Method::priced ? play_priced(playing, prices_)
+                                       : play_live(playing, method_ != Method::exact);
     } catch (const Deadlock&) {
       if (is_cut) throw UnsoundCut{};
       throw;

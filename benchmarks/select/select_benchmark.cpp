@@ -33,6 +33,10 @@ struct Losses {
     worst = percents.back();
     where = name;
   }
+  double count_over(double limit) const {
+    return static_cast<double>(
+        std::ranges::count_if(percents, [&](double p) { return p > limit; }));
+  }
   double mean() const {
     return std::reduce(percents.begin(), percents.end()) /
            std::max(static_cast<double>(percents.size()), 1.0);
@@ -40,50 +44,84 @@ struct Losses {
 };
 
 struct Survey {
-  Losses by_model;
-  Losses by_threshold;  ///< where one of RCCL's thresholds rules the best choice out
+  Losses to_best;
+  Losses to_allowed;  ///< to the best choice that RCCL's thresholds leave
   Losses to_larger;
+
+  void report(benchmark::State& state) const {
+    state.counters = {{"calls", static_cast<double>(to_best.percents.size())},
+                      {"mean_loss", to_best.mean()},
+                      {"worst_loss", to_best.worst},
+                      {"calls_over_10", to_best.count_over(10)},
+                      {"worst_allowed", to_allowed.worst},
+                      {"over_larger", to_larger.worst}};
+    state.SetLabel(fmt::format("worst: {}; allowed: {}; over larger: {}", to_best.where,
+                               to_allowed.where, to_larger.where));
+  }
 };
 
-void survey_sizes(const Topology& shape, Collective collective, Survey& survey) {
-  const tuner::Job job(shape, {}, {});
-  Time quickest_larger = Time::max();
-  for (Bytes size = 1_GiB; size >= 8_B; size = size / 2) {
-    if (job.call(collective, size).count == 0) break;
-    const tuner::Explanation told = job.explain(collective, size);
-    const Time own = simulated(shape, collective, size);
-    Time best = own;
-    const tuner::Candidate* winner = nullptr;
-    for (const tuner::Candidate& rival : told.candidates) {
-      if (!rival.cost || rival.dropped.empty() || rival.cost->time > own * kHopeless) continue;
-      const Time time = simulated(shape, collective, size, job.options().forcing(rival.choice));
-      if (time < best) std::tie(best, winner) = std::pair(time, &rival);
-    }
-    const std::string name =
-        fmt::format("{} nodes {} {}", shape.nodes(), readable(size), tuner::describe(told.choice));
-    const bool ruled_out = winner != nullptr && winner->dropped.starts_with("table");
-    (ruled_out ? survey.by_threshold : survey.by_model)
-        .add(own / best,
-             winner != nullptr ? name + " to " + tuner::describe(winner->choice) : name);
-    survey.to_larger.add(std::max(own / quickest_larger, 1.0), name);
-    quickest_larger = std::min(quickest_larger, own);
-  }
+/// Of all the cases that have run.
+Survey& whole_survey() {
+  static Survey survey;
+  return survey;
 }
 
-void default_against_best(benchmark::State& state, const char* machine, Collective collective) {
-  while (state.KeepRunning()) {
-    Survey survey;
-    for (const int nodes : {1, 2, 6, 16, 64})
-      survey_sizes({preset(machine), nodes, 8}, collective, survey);
-    state.counters = {{"calls", static_cast<double>(survey.by_model.percents.size())},
-                      {"mean_loss", survey.by_model.mean()},
-                      {"worst_loss", survey.by_model.worst},
-                      {"over_larger", survey.to_larger.worst},
-                      {"threshold_calls", static_cast<double>(survey.by_threshold.percents.size())},
-                      {"threshold_loss", survey.by_threshold.worst}};
-    state.SetLabel(fmt::format("worst: {}; over larger: {}; threshold: {}", survey.by_model.where,
-                               survey.to_larger.where, survey.by_threshold.where));
+/// From 1 GiB down to 8 B. A power of two ends a band, and so is the very size that its choice was
+/// made for. Every other one is therefore lowered to the start of its band.
+std::vector<Bytes> surveyed_sizes() {
+  std::vector<Bytes> sizes;
+  for (Bytes size = 1_GiB; size >= 8_B; size = size / 2)
+    sizes.push_back(sizes.size() % 2 == 0 || size < 8_KiB ? size : size / 256 * 225);
+  return sizes;
+}
+
+/// The quickest of some choices.
+struct Best {
+  Time time;
+  std::string name;
+
+  void offer(Time other, Choice choice) {
+    if (other < time) *this = {other, tuner::describe(choice)};
   }
+};
+
+void default_against_best(benchmark::State& state, const char* machine, Collective collective) {
+  const Topology shape(preset(machine), static_cast<int>(state.range(0)), 8);
+  const tuner::Job job(shape, {}, {});
+  Survey own_survey;
+  Time quickest_larger = Time::max();
+  while (state.KeepRunning()) {
+    for (const Bytes size : surveyed_sizes()) {
+      if (job.call(collective, size).count == 0) break;
+      const tuner::Explanation told = job.explain(collective, size);
+      const Time own = simulated(shape, collective, size);
+      Best allowed{own};
+      Best best{own};
+      for (const tuner::Candidate& rival : told.candidates) {
+        if (!rival.cost || rival.dropped.empty() || rival.cost->time > own * kHopeless) continue;
+        tuner::JobOptions forced = job.options().forcing(rival.choice);
+        // Without metered costs, a forced choice would get RCCL's channels rather than the model's.
+        if (!shape.machine().performance.metered) forced.channels = rival.choice.channels;
+        const Time time = simulated(shape, collective, size, forced);
+        best.offer(time, rival.choice);
+        if (!rival.dropped.starts_with("table")) allowed.offer(time, rival.choice);
+      }
+      const std::string name =
+          fmt::format("{} {} of {} on {} nodes by {}", machine, collective, readable(size),
+                      shape.nodes(), tuner::describe(told.choice));
+      for (Survey* survey : {&own_survey, &whole_survey()}) {
+        survey->to_best.add(own / best.time, name + " to " + best.name);
+        survey->to_allowed.add(own / allowed.time, name + " to " + allowed.name);
+        survey->to_larger.add(own / quickest_larger, name);
+      }
+      quickest_larger = std::min(quickest_larger, own);
+    }
+  }
+  own_survey.report(state);
+}
+
+void all_defaults(benchmark::State& state) {
+  while (state.KeepRunning()) whole_survey().report(state);
 }
 
 void small_calls_on_48_nodes(benchmark::State& state, const char* machine) {
@@ -164,13 +202,19 @@ void new_sizes_in_selection(benchmark::State& state) {
 void add_cases() {
   using benchmark::RegisterBenchmark;
   std::vector<benchmark::internal::Benchmark*> all;
-  for (const char* machine : {"mi300x", "mi355x", "h100"}) {
+  constexpr std::array kMachines{"mi300x", "mi355x", "h100"};
+  for (const char* machine : kMachines) {
     for (const Collective collective :
          {Collective::allreduce, Collective::allgather, Collective::reducescatter,
-          Collective::broadcast, Collective::reduce, Collective::alltoall}) {
+          Collective::broadcast, Collective::reduce, Collective::alltoall, Collective::gather,
+          Collective::scatter}) {
       all.push_back(RegisterBenchmark(fmt::format("default/{}/{}", machine, collective).c_str(),
-                                      default_against_best, machine, collective));
+                                      default_against_best, machine, collective)
+                        ->ArgsProduct({{1, 2, 6, 16, 64}}));
     }
+  }
+  all.push_back(RegisterBenchmark("default/all", all_defaults));
+  for (const char* machine : kMachines) {
     all.push_back(RegisterBenchmark(fmt::format("48 nodes/{}", machine).c_str(),
                                     small_calls_on_48_nodes, machine));
   }

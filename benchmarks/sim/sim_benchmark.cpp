@@ -162,18 +162,42 @@ void add_replays() {
 /// With nothing forced, on 131,072 GPUs.
 void add_largest_job() {
   const auto job = [] { return tuner::Job({preset("mi300x"), kMaxRanks / 8, 8}, {}, {}); };
-  for (const Bytes size : {1_MiB, 1_GiB}) {
-    add(fmt::format("largest/explain/{}", readable(size)), [=] {
-      return in_own_process(
-          [&] { return Figures{job().explain(Collective::allreduce, size).cost.time}; });
-    });
-    add(fmt::format("largest/sim/{}", readable(size)), [=] {
-      return in_own_process([&] {
-        const sweep::SimulatedCall call =
-            sweep::simulate_call(job(), Collective::allreduce, size, {});
-        return Figures{call.time, call.method};
+  for (const Collective collective : {Collective::allreduce, Collective::allgather,
+                                      Collective::broadcast, Collective::alltoall}) {
+    for (const Bytes size : {1_MiB, 1_GiB}) {
+      add(fmt::format("largest/explain/{}/{}", collective, readable(size)), [=] {
+        return in_own_process([&] { return Figures{job().explain(collective, size).cost.time}; });
       });
-    });
+      add(fmt::format("largest/sim/{}/{}", collective, readable(size)), [=] {
+        return in_own_process([&] {
+          const sweep::SimulatedCall call = sweep::simulate_call(job(), collective, size, {});
+          return Figures{call.time, call.method};
+        });
+      });
+    }
+  }
+}
+
+/// The time from fewer nodes against that of the whole job, which is still quick enough to play.
+void add_fewer_nodes_error(Collective collective, Bytes size) {
+  const auto error = [=] {
+    const tuner::Job job({preset("mi300x"), 2500, 8}, {}, {});
+    const auto plan_of = [&](Rank rank) { return job.plan(collective, size, rank); };
+    const Time whole = sim::simulate(job.topology(), plan_of).time;
+    const Time found = sweep::simulate_call(job, collective, size, {}).time;
+    return Figures{.error_percent = 100 * (found / whole - 1)};
+  };
+  const auto report = [=](benchmark::State& state) {
+    while (state.KeepRunning())
+      state.counters["error_percent"] = in_own_process(error).error_percent;
+  };
+  const std::string name = fmt::format("fewer nodes against all/{}/{}", collective, readable(size));
+  benchmark::RegisterBenchmark(name.c_str(), report)->Iterations(1)->Unit(benchmark::kMillisecond);
+}
+
+void add_fewer_nodes_errors() {
+  for (const Collective collective : {Collective::allreduce, Collective::broadcast}) {
+    for (const Bytes size : {1_MiB, 1_GiB}) add_fewer_nodes_error(collective, size);
   }
 }
 
@@ -230,6 +254,7 @@ int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   lockstep::benchmarks::add_cases();
   lockstep::benchmarks::add_largest_job();
+  lockstep::benchmarks::add_fewer_nodes_errors();
   lockstep::benchmarks::add_replays();
   lockstep::benchmarks::add_steps();
   benchmark::RunSpecifiedBenchmarks();

@@ -72,6 +72,8 @@ struct AlgorithmDefinition {
   /// Called only for two ranks or more, and a window with some bytes.
   void (*emit)(const Channel&, PlanBuilder&);
   Traits traits{};
+  /// See the function of that name in planner.hpp. Null for an algorithm that never is.
+  bool (*is_circulant)(const Task&) = nullptr;
 };
 
 extern const AlgorithmDefinition kRing;

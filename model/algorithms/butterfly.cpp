@@ -76,6 +76,9 @@ Division divide_for_butterfly(const Task& task) {
 }  // namespace
 
 const AlgorithmDefinition kButterfly{[](Collective c) { return c == Collective::allreduce; },
-                                     nullptr, divide_for_butterfly, emit_butterfly};
+                                     nullptr,
+                                     divide_for_butterfly,
+                                     emit_butterfly,
+                                     {.is_logarithmic = true}};
 
 }  // namespace lockstep

@@ -104,10 +104,19 @@ void emit_copies(const Channel& channel, int first, int stride, PlanBuilder& bui
     return !has_root(collective) || (from_root ? sender : receiver) == channel.call.root;
   };
 
+  // Any rank but the root has one peer, so it need not try every distance of a large job.
+  const int ranks = channel.topology.ranks();
+  if (has_root(collective) && channel.rank != channel.call.root) {
+    const int past_root = (index(channel.rank) - index(channel.call.root) + ranks) % ranks;
+    const int only = from_root ? past_root : ranks - past_root;
+    first = only % stride == first ? only : ranks;
+    stride = ranks;
+  }
+
   Ports receivers;
   std::vector<Move> sends;
   std::vector<Move> receives;
-  for (int distance = first; distance < channel.topology.ranks(); distance += stride) {
+  for (int distance = first; distance < ranks; distance += stride) {
     if (const Rank peer = rank_at(channel, distance); communicate(channel.rank, peer)) {
       receivers.push_back(to(channel, peer));
       sends.push_back({{channel.input()}, {to(channel, peer)}, block_of(peer)});
@@ -162,6 +171,19 @@ void emit_direct(const Channel& channel, PlanBuilder& builder) {
     emit_copies(channel, thread_block, thread_blocks, builder);
 }
 
+/// Distances between ranks are the same from every node if the ranks fill one node after another.
+bool exchanges_by_distance(const Task& task) {
+  const Topology& topology = task.topology;
+  const Collective collective = task.call.collective;
+  if (collective != Collective::allgather && collective != Collective::alltoall) return false;
+  if (!topology.even()) return false;
+  const int per_node = topology.ranks() / topology.nodes();
+  for (int rank = 0; rank < topology.ranks(); ++rank) {
+    if (topology.members(rank / per_node)[rank % per_node] != Rank{rank}) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 const AlgorithmDefinition kDirect{
@@ -169,6 +191,7 @@ const AlgorithmDefinition kDirect{
     nullptr,
     divide_for_direct,
     emit_direct,
-    {.reduces_in_rank_order = true, .has_variants = true, .reaches_all_ranks = true}};
+    {.reduces_in_rank_order = true, .has_variants = true, .reaches_all_ranks = true},
+    exchanges_by_distance};
 
 }  // namespace lockstep

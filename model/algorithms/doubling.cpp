@@ -34,6 +34,16 @@ int helpers_for(const Task& task, const Rails& rails) {
   return std::min({wanted, mates, std::max(spare, 1)});
 }
 
+/// A slot holds a slice of each block of a move. If it is too small for a whole rail, runs go in
+/// parts. A round sends at most half a rail before it receives, and those parts fit one FIFO.
+int widest_run(const Task& task, const Rails& rails) {
+  constexpr int kParts = 2 * kFifoSlots;
+  const int nodes = rails.nodes();
+  const bool fits =
+      widest_slice(task.topology.capabilities(), task.choice.protocol, nodes, 1) > 0_B;
+  return fits ? nodes : (nodes + kParts - 1) / kParts;
+}
+
 class Doubling {
  public:
   Doubling(const Channel& channel, PlanBuilder& builder)
@@ -42,6 +52,7 @@ class Doubling {
         rails_(channel.topology, channel.rank),
         nodes_(rails_.nodes()),
         radix_(radix_for(nodes_)),
+        widest_(widest_run(channel, rails_)),
         reducing_(reduces(channel.call.collective)),
         gathering_(channel.call.collective != Collective::reducescatter) {}
 
@@ -84,17 +95,35 @@ class Doubling {
     return run_of(std::min(holding, nodes_ - distance));
   }
 
+  /// Moves of runs of blocks, the longest first.
+  void add_runs(std::vector<Move> moves, MoveOptions options = {}) {
+    while (!moves.empty() && moves.front().block.width > widest_) {
+      std::vector<Move> parts = moves;
+      for (Move& part : parts) part.block.width = std::min(part.block.width, widest_);
+      builder_.add(parts, options);
+      std::erase_if(moves, [&](const Move& move) { return move.block.width <= widest_; });
+      for (Move& move : moves) {
+        move.block.width -= widest_;
+        for (Ports* ports : {&move.from, &move.to}) {
+          for (Port& port : *ports)
+            port.block += port.kind == PortKind::scratch ? static_cast<int>(widest_) : 0;
+        }
+      }
+    }
+    builder_.add(moves, options);
+  }
+
   void emit_rail() {
     channel_.begin_thread_block(builder_);
     Ports own_block{channel_.input()};
     if (reducing_) {
       copy_rails({rails_.local()}, /*packing=*/true);
-      if (rails_.count() > 1) builder_.add({Ports{held()} + mates(0), {held()}, run_of(nodes_)});
+      if (rails_.count() > 1) add_runs({Move{Ports{held()} + mates(0), {held()}, run_of(nodes_)}});
       own_block = halve();
     }
     if (!gathering_) return builder_.add({own_block, {channel_.output()}}, {.finishes = true});
     gather(own_block);
-    if (rails_.count() > 1) builder_.add({{held()}, mates(kGatheredCopy), run_of(nodes_)});
+    if (rails_.count() > 1) add_runs({Move{{held()}, mates(kGatheredCopy), run_of(nodes_)}});
     copy_rails({rails_.local()}, /*packing=*/false);
   }
 
@@ -115,10 +144,10 @@ class Doubling {
           short_fold.push_back({{held(), along_rail(distance)}, {held()}, run});
         }
       }
-      builder_.add(sends);
+      add_runs(std::move(sends));
       if (holding == 1) return sources;
-      if (sources.size() > 1) builder_.add({sources, {held()}, run_of(holding)});
-      builder_.add(short_fold);
+      if (sources.size() > 1) add_runs({Move{sources, {held()}, run_of(holding)}});
+      add_runs(std::move(short_fold));
     }
   }
 
@@ -134,8 +163,8 @@ class Doubling {
         receives.push_back({{along_rail(-distance)}, {held(distance)}, run});
       }
       if (holding == 1) sends = {{own_block, Ports{held()} + ahead}};
-      builder_.add(sends, {.finishes = reducing_ && holding == 1});
-      builder_.add(receives);
+      add_runs(std::move(sends), {.finishes = reducing_ && holding == 1});
+      add_runs(std::move(receives));
     }
   }
 
@@ -149,10 +178,10 @@ class Doubling {
     channel_.begin_thread_block(builder_);
     if (reducing_) {
       copy_rails(rails, /*packing=*/true);
-      builder_.add(sends);
+      add_runs(std::move(sends));
     }
     if (gathering_) {
-      builder_.add(receives);
+      add_runs(std::move(receives));
       copy_rails(rails, /*packing=*/false);
     }
   }
@@ -184,6 +213,7 @@ class Doubling {
   Rails rails_;
   int nodes_;
   int radix_;
+  std::uint32_t widest_;
   bool reducing_;
   bool gathering_;
 };
@@ -203,7 +233,7 @@ Division divide_for_doubling(const Task& task) {
           .useful_channels = std::max(task.topology.capabilities().channels / 4, 1),
           .blocks_per_grain = static_cast<double>(rails.nodes()) / kMaxRadix,
           .scratch_blocks = task.topology.ranks(),
-          .widest_move = rails.nodes()};
+          .widest_move = widest_run(task, rails)};
 }
 
 void emit_doubling(const Channel& channel, PlanBuilder& builder) {
@@ -212,10 +242,7 @@ void emit_doubling(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kDoubling{doubling_supports,
-                                    doubling_obstacle,
-                                    divide_for_doubling,
-                                    emit_doubling,
-                                    {.is_circulant = true}};
+const AlgorithmDefinition kDoubling{
+    doubling_supports, doubling_obstacle, divide_for_doubling, emit_doubling, {}, keeps_to_rails};
 
 }  // namespace lockstep

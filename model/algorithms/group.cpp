@@ -22,8 +22,9 @@ class FusedLaunch {
 
   /// Thread blocks do not wait for each other between calls, so no end of a FIFO may change hands,
   /// and only one call can have the scratch memory.
-  bool accepts(const Plan& part) const {
+  bool accepts(const Plan& part) {
     if (empty()) return true;
+    note_last_part();
     if (one_sided::uses_engines(part) || one_sided::uses_engines(parts_.back())) return false;
     if (has_scratch_ && scratch_end(part) > 0_B) return false;
     return std::ssize(parts_) < kMaxCallsPerPlan &&
@@ -36,13 +37,15 @@ class FusedLaunch {
   }
 
   void add(Plan part, int call) {
-    for (const FifoUse& use : fifo_uses(part)) owners_[{use.fifo, use.sends}] = use.thread_block;
-    has_scratch_ |= scratch_end(part) > 0_B;
     parts_.push_back(std::move(part));
     calls_.push_back(call);
   }
 
-  Plan fused() const {
+  Plan fused() && {
+    if (parts_.size() == 1) {
+      parts_.front().calls = calls_;
+      return std::move(parts_.front());
+    }
     std::size_t thread_blocks = 0;
     for (const Plan& part : parts_)
       thread_blocks = std::max(thread_blocks, part.thread_blocks.size());
@@ -59,6 +62,13 @@ class FusedLaunch {
   }
 
  private:
+  /// It waits until another part comes, since most groups have one call.
+  void note_last_part() {
+    const Plan& part = parts_.back();
+    for (const FifoUse& use : fifo_uses(part)) owners_[{use.fifo, use.sends}] = use.thread_block;
+    has_scratch_ |= scratch_end(part) > 0_B;
+  }
+
   Rank rank_;
   std::vector<Plan> parts_;
   std::vector<int> calls_;
@@ -73,17 +83,19 @@ std::vector<Plan> plan_group(const Topology& topology, std::span<const Call> cal
   std::vector<Plan> launches;
   FusedLaunch launch(rank);
   for (int call = 0; call < std::ssize(calls); ++call) {
-    require_runnable(topology, calls[call], choices[call]);
-    if (is_point_to_point(calls[call].collective)) continue;
+    if (is_point_to_point(calls[call].collective)) {
+      require_runnable(topology, calls[call], choices[call]);
+      continue;
+    }
     Plan part = plan(topology, calls[call], choices[call], rank);
     if (part.thread_blocks.empty()) continue;
     if (!launch.accepts(part)) {
-      launches.push_back(launch.fused());
+      launches.push_back(std::move(launch).fused());
       launch = FusedLaunch(rank);
     }
     launch.add(std::move(part), call);
   }
-  if (!launch.empty()) launches.push_back(launch.fused());
+  if (!launch.empty()) launches.push_back(std::move(launch).fused());
   std::optional<Plan> beside;
   if (!launches.empty() && !one_sided::uses_engines(launches.back()) &&
       std::ranges::any_of(calls, is_point_to_point, &Call::collective) &&

@@ -75,10 +75,8 @@ void emit_hierarchical(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kHierarchical{hierarchical_supports,
-                                        hierarchical_obstacle,
-                                        divide_for_hierarchical,
-                                        emit_hierarchical,
-                                        {.is_circulant = true}};
+const AlgorithmDefinition kHierarchical{
+    hierarchical_supports, hierarchical_obstacle, divide_for_hierarchical, emit_hierarchical, {},
+    keeps_to_rails};
 
 }  // namespace lockstep

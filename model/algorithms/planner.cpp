@@ -220,6 +220,11 @@ int pipeline_depth(const Topology& topology, const Call& call, Choice choice) {
   return definition_of(choice.algorithm).divide({topology, call, choice}).pipeline_depth;
 }
 
+bool is_circulant(const Topology& topology, const Call& call, Choice choice) {
+  const auto test = definition_of(choice.algorithm).is_circulant;
+  return test != nullptr && test({topology, call, choice});
+}
+
 Plan plan_channels(const Topology& topology, const Call& call, Choice choice, Rank rank, int first,
                    int last) {
   const AlgorithmDefinition& algorithm = definition_of(choice.algorithm);

@@ -41,6 +41,9 @@ int channel_period(const Topology& topology, const Call& call, Choice choice);
 /// The ranks that a slice passes through in a pipeline; 0 if every rank works from the start.
 int pipeline_depth(const Topology& topology, const Call& call, Choice choice);
 
+/// Whether every node has the same plans, but for counting the other nodes from its own.
+bool is_circulant(const Topology& topology, const Call& call, Choice choice);
+
 /// The thread blocks that channels `first` to `last` - 1 have in a collective's plan. It checks
 /// nothing.
 Plan plan_channels(const Topology& topology, const Call& call, Choice choice, Rank rank, int first,

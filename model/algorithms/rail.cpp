@@ -108,6 +108,7 @@ const AlgorithmDefinition kRail{[](Collective c) { return c == Collective::allto
                                 by_rail_obstacle,
                                 divide_by_rail,
                                 emit_by_rail,
-                                {.is_circulant = true}};
+                                {},
+                                keeps_to_rails};
 
 }  // namespace lockstep

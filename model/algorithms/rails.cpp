@@ -31,6 +31,8 @@ std::optional<std::string> rails_obstacle(const Topology& topology) {
   return fmt::format("takes at most {} ranks on a node", kMaxRanksPerNode);
 }
 
+bool keeps_to_rails(const Task& task) { return has_rails(task.topology); }
+
 Rails::Rails(const Topology& topology, Rank rank)
     : topology_(topology),
       flat_(!has_rails(topology)),

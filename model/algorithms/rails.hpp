@@ -20,6 +20,9 @@ int radix_for(int nodes);
 /// Why the job has no rails, if it has none.
 std::optional<std::string> rails_obstacle(const Topology& topology);
 
+/// An algorithm that names its peers by their rails and their distances is circulant if this holds.
+bool keeps_to_rails(const Task& task);
+
 /// One rank's view of the rails. In a job that has none, each rank counts as a node by itself.
 class Rails {
  public:

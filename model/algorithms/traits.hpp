@@ -16,9 +16,8 @@ struct Traits {
   /// Its all-reduce passes through a node along Topology::chain, and so keeps to those
   /// links too.
   bool follows_chains = false;
-  /// On nodes of one size, a collective with no root has the same plans on every node, but for
-  /// counting the other nodes from its own.
-  bool is_circulant = false;
+  /// On nodes of one size, each fourfold of nodes adds like hops, and leaves its windows alone.
+  bool is_logarithmic = false;
   /// Copy engines make its moves. Their figures are assumed, so the cost model does not prefer it
   /// unasked.
   bool on_engines = false;

@@ -183,7 +183,10 @@ void emit_tree(const Channel& channel, PlanBuilder& builder) {
 
 }  // namespace
 
-const AlgorithmDefinition kTree{
-    tree_supports, nullptr, divide_for_tree, emit_tree, {.follows_chains = true}};
+const AlgorithmDefinition kTree{tree_supports,
+                                nullptr,
+                                divide_for_tree,
+                                emit_tree,
+                                {.follows_chains = true, .is_logarithmic = true}};
 
 }  // namespace lockstep

@@ -14,13 +14,17 @@
 #include "model/cost/conditions.hpp"
 #include "model/cost/critical_path.hpp"
 #include "model/cost/engines.hpp"
+#include "model/cost/stand_in.hpp"
 #include "model/fifo.hpp"
+
+#include "base/progress.hpp"
 
 namespace lockstep {
 
 struct Demand::Summary {
   Protocol protocol = Protocol::simple;
   Conditions conditions;
+  double stretch = 1;  ///< the job's nodes over those of its stand-in
   std::vector<cost::Stage> stages;
   std::vector<cost::PathSegment> path;
   std::vector<std::vector<cost::StageRun>> thread_blocks;
@@ -29,8 +33,9 @@ struct Demand::Summary {
   std::function<Cost(const Performance&)> on_engines;  ///< set for copy engines, which need no more
 
   Time launch(const Performance& performance) const {
-    return launch_time(performance,
-                       stages.empty() ? KernelKind::interpreter : stages.front().occupancy.kernel);
+    // Ranks may run different kernels. The one that counts is where the path starts.
+    return launch_time(performance, path.empty() ? KernelKind::interpreter
+                                                 : stages[path.back().stage].occupancy.kernel);
   }
 
   class Bounds;
@@ -147,6 +152,12 @@ class Demand::Summary::Bounds {
     // If it ends without sending, the path's last step is its own, and is counted there.
     if (!summary_.stages[thread_block.back().first].sent && !last.every_pass)
       outside -= one_step(last) - wait_of(last);
+    // The path may also run through its earlier steps.
+    for (const cost::PathSegment& segment : std::span(summary_.path).subspan(1)) {
+      if (!segment.every_pass &&
+          std::ranges::count(thread_block, segment.stage, &cost::StageRun::first) > 0)
+        outside -= segment.count * one_step(segment);
+    }
     const cost::Stage& first = summary_.stages[thread_block.front().first];
     const bool sends = std::ranges::any_of(thread_block, [&](cost::StageRun run) {
       return summary_.stages[run.first].sent.has_value();
@@ -210,7 +221,11 @@ class Demand::Summary::Bounds {
 
 Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
   Summary summary{.protocol = choice.protocol};
-  if (traits_of(choice.algorithm).on_engines && topology.ranks() > 1 && call.count > 0) {
+  if (const auto fewer = cost::stand_in_for(topology, call, choice)) {
+    summary = *Demand(fewer->topology, fewer->call, choice).summary_;
+    summary.conditions.nodes = topology.nodes();
+    summary.stretch = static_cast<double>(topology.nodes()) / fewer->topology.nodes();
+  } else if (traits_of(choice.algorithm).on_engines && topology.ranks() > 1 && call.count > 0) {
     summary.on_engines = std::bind_front(cost::engine_cost, topology, call);
   } else if (nominal_bytes(call, topology.ranks()) > 0_B) {
     cost::PlanSample sample(topology, call, choice);
@@ -231,17 +246,19 @@ Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
 Time Demand::time(const Performance& performance) const {
   if (summary_->on_engines) return cost(performance).time;
   const Performance figures = under(summary_->conditions, performance);
-  return summary_->launch(figures) + Summary::Bounds(*summary_, figures).longest();
+  return summary_->launch(figures) +
+         Summary::Bounds(*summary_, figures).longest() * summary_->stretch;
 }
 
 Cost Demand::cost(const Performance& performance) const {
   if (summary_->on_engines) return summary_->on_engines(performance);
   const Performance figures = under(summary_->conditions, performance);
   const Summary::Bounds bounds(*summary_, figures);
-  return {summary_->launch(figures) + bounds.longest(), bounds.limit()};
+  return {summary_->launch(figures) + bounds.longest() * summary_->stretch, bounds.limit()};
 }
 
 Cost predict(const Topology& topology, const Call& call, Choice choice) {
+  stop_if_interrupted();
   return Demand(topology, call, choice).cost(topology.machine().performance);
 }
 

@@ -40,6 +40,16 @@ struct ChannelPlan {
   std::vector<std::tuple<Rank, int, int>> sends;
   std::vector<std::tuple<Rank, int, int>> receives;
 
+  /// A wide loop has one slice in flight, so a thread block is at another pass than the others only
+  /// if it feeds them or drains them, and never hears back.
+  bool runs_ahead(int thread_block) const {
+    const auto is_own = [&](const auto& use) {
+      return priced[std::get<2>(use)].thread_block == thread_block;
+    };
+    return plan.loops.front().passes() > 1 &&
+           (std::ranges::none_of(sends, is_own) || std::ranges::none_of(receives, is_own));
+  }
+
   std::span<const Port> sources(int position, int move) const {
     const Instruction& i = *priced[position].instruction;
     return std::span(plan.ports).subspan(i.first_port + move * i.ports_per_move(), i.sources);
@@ -136,7 +146,8 @@ class PathFinder {
     made.thread_block_repeats.resize(made.plan.thread_blocks.size());
     for (int position = 0; const auto& [thread_block, instruction, stage] : made.priced) {
       made.thread_block_steps[thread_block] += static_cast<int>(instruction->repeat);
-      if (instruction->repeat > 1) made.thread_block_repeats[thread_block] = true;
+      if (instruction->repeat > 1 && !made.plan.loops.front().wide)
+        made.thread_block_repeats[thread_block] = true;
       for (int i = 0; i < instruction->ports(); ++i) {
         const Port& port = made.plan.ports[instruction->first_port + i];
         if (port.kind != PortKind::fifo) continue;
@@ -196,7 +207,8 @@ class PathFinder {
     for (const Port& port : followed_sources(step)) {
       if (const std::optional<Step> from = sender(step, port)) {
         const Port towards{step.of->plan.rank, port.channel, port.kind};
-        causes.push_back({*from, sample_.delay(port.peer, towards)});
+        Cause& cause = causes.emplace_back(Cause{*from});
+        if (port.peer != towards.peer) cause.wait = sample_.delay(port.peer, towards);
       }
     }
     // A step also waits for the one before it in its thread block. For a ring that wait is left out
@@ -208,6 +220,29 @@ class PathFinder {
       causes.push_back({{step.of, step.position - 1, before.instruction->repeat - 1}});
     }
     return causes;
+  }
+
+  /// LL and LL128 work while they wait, so the cause that comes last need not be the one that
+  /// makes the step end last. With several slices in flight it is, since the others set the pace.
+  SliceArrival latest_end(Step step, std::span<const Cause> causes) {
+    const Stage& stage = sample_.stages()[step.at().stage];
+    const Time links = costs_.of(stage.traffic);
+    const std::uint32_t own_steps = step.repetition + 1;
+    const Time unhindered = own_steps * std::max(costs_.in_thread_block(stage), links);
+    if (causes.empty()) return {unhindered, {}, own_steps};
+    SliceArrival latest;
+    Time deciding{};
+    for (const Cause& cause : causes) {
+      const Time ready =
+          arrivals_[cause.step.key()].end + (cause.wait ? costs_.of(*cause.wait) : Time{});
+      const Time end =
+          ready + (cause.wait ? std::max(costs_.after_waiting(stage), links) : unhindered);
+      const Time merit = stage.slicing.slices == 1 ? end : ready;
+      if (merit < deciding) continue;
+      deciding = merit;
+      latest = {end, cause, cause.wait ? 1 : own_steps};
+    }
+    return latest;
   }
 
   /// Depth first, with a stack of its own because a ring's chain is twice the job's length.
@@ -223,18 +258,7 @@ class PathFinder {
         pending.emplace_back(next, causes_of(next));
         continue;
       }
-      SliceArrival arrival;
-      for (const Cause& cause : causes) {
-        const Time ready =
-            arrivals_[cause.step.key()].end + (cause.wait ? costs_.of(*cause.wait) : Time{});
-        if (ready >= arrival.end) arrival = {ready, cause};
-      }
-      if (!arrival.cause.wait) arrival.steps = step.repetition + 1;
-      const Stage& stage = sample_.stages()[step.at().stage];
-      const Time work =
-          arrival.cause.wait ? costs_.after_waiting(stage) : costs_.in_thread_block(stage);
-      arrival.end += arrival.steps * std::max(work, costs_.of(stage.traffic));
-      arrivals_[step.key()] = arrival;
+      arrivals_[step.key()] = latest_end(step, causes);
       pending.pop_back();
     }
     return arrivals_[goal.key()].end;
@@ -261,10 +285,10 @@ class PathFinder {
     for (Step step = last; step.of != nullptr; step = arrivals_[step.key()].cause.step) {
       const SliceArrival& arrival = arrivals_[step.key()];
       const int thread_block = step.at().thread_block;
-      // A wide loop has one slice in flight, so its thread blocks can hardly run ahead.
-      const bool every_pass =
-          step.of->plan.loops.front().wide || (step.of->thread_block_steps[thread_block] > 1 &&
-                                               thread_block == main_thread_block->first);
+      const bool every_pass = step.of->plan.loops.front().wide
+                                  ? !step.of->runs_ahead(thread_block)
+                                  : step.of->thread_block_steps[thread_block] > 1 &&
+                                        thread_block == main_thread_block->first;
       const PathSegment segment{step.at().stage, arrival.cause.wait, every_pass};
       auto like = std::ranges::find_if(segments, [&](const PathSegment& other) {
         return other.stage == segment.stage && other.wait == segment.wait &&

@@ -16,10 +16,14 @@ constexpr std::size_t kSampledPorts = 50'000;
 /// Not 0, so that choices can still be compared where there is no way round it.
 constexpr double kSpeedOfDeadLink = 1e-6;
 
+bool is_rooted_tree(const Call& call, Choice choice) {
+  return has_root(call.collective) && traits_of(choice.algorithm).follows_chains;
+}
+
 /// Steps in one phase are taken to run at the same time. All thread blocks reach their nth
 /// instructions together, but one that receives a finished result must wait for the thread block
-/// that makes it, and so has the next phase.
-int phase_of(const Cursor& at, int ordinal) {
+/// that makes it, and so has the next phase. So has any that receives in a tree with a root.
+int phase_of(const Cursor& at, int ordinal, bool in_rooted_tree) {
   const Instruction& instruction = at.instruction();
   bool receives = false;
   bool delivers = false;
@@ -27,7 +31,7 @@ int phase_of(const Cursor& at, int ordinal) {
     receives |= instruction.is_source(port) && at.port(port).kind == PortKind::fifo;
     delivers |= at.port(port).kind == PortKind::output;
   }
-  return 2 * ordinal + (receives && delivers ? 1 : 0);
+  return 2 * ordinal + (receives && (delivers || in_rooted_tree) ? 1 : 0);
 }
 
 /// Two pipelines of `slices` slices each run along chains of `length` ranks, and cross one link at
@@ -70,9 +74,8 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
         std::lcm(channel_period(topology, call, choice), std::max(static_cast<int>(nics_each), 1));
   }
   // A ring enters the root's node twice, unless the root is the first or last there. Which is so
-  // differs from channel to channel.
-  paths_differ_ =
-      has_root(call.collective) && topology.nodes() > 1 && std::min(channels, period) > 1;
+  // differs from channel to channel. A tree's root is the head of its node only in the first.
+  paths_differ_ = has_root(call.collective) && std::min(channels, period) > 1;
 
   choose_nodes();
   std::vector<std::pair<Plan, int>> plans;
@@ -88,6 +91,11 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
   }
   whole_ = std::ssize(nodes_) == topology.nodes();
   for (const auto& [plan, copies] : plans) add_loads(plan, copies);
+  // With a root, one channel may suit a short kernel where all of them together do not.
+  for (auto& [rank, occupancy] : occupancies_) {
+    if (has_root(call.collective) && channels > 1 && occupancy.kernel != KernelKind::interpreter)
+      occupancy.kernel = occupancy_of(topology, plan(topology, call, choice, rank)).kernel;
+  }
   if (!whole_) merge_sampled_nodes();
 
   for (const auto& [resource, bytes] : totals_) {
@@ -111,9 +119,7 @@ void PlanSample::choose_nodes() {
   for (const DegradedPart& part : topology_.machine().degraded) {
     if (part.node < topology_.nodes() && nodes_.size() < kSampledNodes) index_in(nodes_, part.node);
   }
-  if (traits_of(choice_.algorithm).is_circulant && topology_.even() &&
-      topology_.nodes() > kSampledNodes)
-    return;
+  if (topology_.nodes() > kSampledNodes && is_circulant(topology_, call_, choice_)) return;
   for (int ahead = 1; ahead < std::min(kSampledNodes, topology_.nodes()); ++ahead)
     index_in(nodes_, (nodes_.front() + ahead) % topology_.nodes());
   if (topology_.even()) return;
@@ -169,13 +175,15 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
   sum.thread_blocks += own.thread_blocks * copies;
   sum.messages += own.messages * copies;
   sum.kernel = own.kernel;
+  const bool to_root = has_root(call_.collective) && plan.rank == call_.root &&
+                       traits_of(choice_.algorithm).reaches_all_ranks;
 
   each_instruction(topology_, plan, [&](const Cursor& at, int /*thread block*/, int ordinal) {
     const Instruction& instruction = at.instruction();
     const SliceCounts slicing = SliceCounts::of(at.loop());
     const double steps =
         instruction.repeat * (static_cast<double>(slicing.steps - 1) + slicing.tail);
-    const int phase = phase_of(at, ordinal);
+    const int phase = phase_of(at, ordinal, is_rooted_tree(call_, choice_));
     for (int i = 0; i < instruction.ports(); ++i) {
       const Port& port = at.port(i);
       const bool is_source = instruction.is_source(i);
@@ -193,6 +201,8 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
         const double load =
             static_cast<double>(wire.count) / std::max(cluster_.speed(resource), kSpeedOfDeadLink);
         totals_[resource][hop] += load * steps;
+        // All who send straight to a root do so in their first step.
+        if (!own_transfer && to_root) bursts_[{resource, 0, kAllChains}][hop] += load;
         if (!own_transfer) continue;
         bursts_[{resource, phase, kAllChains}][hop] += load;
         if (const int chain = chain_of(port, path, phase); chain != kAllChains)
@@ -266,7 +276,7 @@ Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
   if (!stage.work.proxied) stage.occupancy.messages = 0;
 
   const Instruction& instruction = at.instruction();
-  const int phase = phase_of(at, ordinal);
+  const int phase = phase_of(at, ordinal, is_rooted_tree(call_, choice_));
   const double overlap =
       pipeline_overlap(stage.slicing.steps, topology_.ranks() / topology_.nodes());
   for (int i = 0; i < instruction.ports(); ++i) {

@@ -16,22 +16,26 @@ constexpr std::size_t kNeighbours = 32;
 constexpr double kJobShare = 0.1;
 constexpr double kAlgorithmShare = 0.15;
 constexpr double kSizeShare = 0.75;
-constexpr double kRowShare = 0.1;
+constexpr double kRowShare = 0.05;
 constexpr double kOctavesAlike = 3;  ///< of size, over which a residual fades to 1 / e
 constexpr double kDepthsAlike = 8;   ///< likewise, doublings of the logarithm of the nodes
 constexpr double kOtherProtocol = 0.3;
 constexpr double kOtherCollective = 0.8;  ///< one algorithm takes much the same steps for each
+/// A job of two nodes has no NIC that forwards, and is the likeliest to stay under one switch.
+constexpr double kTwoNodesAgainstMore = 0.8;
 
 // Standard deviations that no residual can show.
 constexpr double kRunToRun = 0.04;
 /// At twice the most nodes measured. Most of what a fabric has in store shows in the first
 /// doublings, so the variance grows only as the square root of their number.
 constexpr double kAtTwiceTheNodes = 0.125;
+/// Of a call unlike any that was fitted. The fit has bent the figures to suit the others.
+constexpr double kUnlikeTheFitted = 0.15;
 constexpr double kPerOctaveOfSize = 0.04;
 constexpr double kOtherLibrary = 0.2;
 /// What a larger job meets for the first time slows it more often than not. So its range lies
 /// higher, by this share of the deviation that its distance adds.
-constexpr double kUpwardShift = 0.3;
+constexpr double kUpwardShift = 0.4;
 
 double log2_of(std::uint64_t count) {
   return std::log2(static_cast<double>(std::max<std::uint64_t>(count, 1)));
@@ -65,7 +69,8 @@ double likeness(const Position& a, const Position& b) {
     if (a.call.protocol != b.call.protocol) shared *= kOtherProtocol;
     if (a.call.collective != b.call.collective) shared *= kOtherCollective;
   }
-  return (kJobShare + shared) *
+  const bool same_span = (a.call.nodes == 2) == (b.call.nodes == 2);
+  return (kJobShare + shared) * (same_span ? 1 : kTwoNodesAgainstMore) *
          std::exp(-std::abs(a.depth - b.depth) / kDepthsAlike - std::abs(a.width - b.width));
 }
 
@@ -134,12 +139,25 @@ double local_variance(const std::vector<Neighbour>& neighbours, double scatter) 
   return sum / weights;
 }
 
-double variance_of_distance(const std::optional<CalibratedRange>& range, const CallPoint& call) {
+/// Of the jobs that ran the algorithm; 0 if there is no residual of it.
+int most_nodes_with(Algorithm algorithm, const Accuracy& accuracy) {
+  if (!accuracy.residuals) return 0;
+  int most = 0;
+  for (const auto& [call, ratio] : *accuracy.residuals)
+    most = std::max(most, call.algorithm == algorithm ? call.nodes : 0);
+  return most;
+}
+
+double variance_of_distance(const Machine& machine, const CallPoint& call) {
+  const std::optional<CalibratedRange>& range = machine.calibrated;
   const auto beyond = [](std::uint64_t value, std::uint64_t least, std::uint64_t most) {
     return std::max({log2_of(value) - log2_of(most), log2_of(least) - log2_of(value), 0.0});
   };
-  const double doublings =
+  double doublings =
       range ? beyond(call.nodes, range->min_nodes, range->max_nodes) : log2_of(call.nodes);
+  // A large ring shows the fabric, but not how a tree of that size fares on it.
+  if (const int most = most_nodes_with(call.algorithm, machine.accuracy); most > 0)
+    doublings = std::max(doublings, std::midpoint(doublings, beyond(call.nodes, 1, most)));
   const double octaves =
       range ? beyond(call.bytes.count, range->min_bytes.count, range->max_bytes.count) : 0;
   return std::sqrt(doublings) * kAtTwiceTheNodes * kAtTwiceTheNodes +
@@ -158,9 +176,11 @@ Outlook outlook_for(const Machine& machine, const CallPoint& call, bool stock) {
 
   const double fit =
       (call.nodes == 1 ? accuracy.fit_on_one_node : accuracy.fit_on_network)[call.protocol];
-  const double distance = variance_of_distance(machine.calibrated, call);
+  const double unlike = accuracy.residuals ? kUnlikeTheFitted : 0;
+  const double distance = variance_of_distance(machine, call);
   const double variance = local_variance(neighbours, accuracy.scatter) * (unexplained + kRowShare) +
-                          fit * fit * unexplained + distance + kRunToRun * kRunToRun +
+                          (fit * fit + unlike * unlike) * unexplained + distance +
+                          kRunToRun * kRunToRun +
                           (same_library ? 0 : kOtherLibrary * kOtherLibrary);
   const double half = kRangeDeviations * std::sqrt(variance);
   const double shift = kUpwardShift * std::sqrt(distance);

@@ -100,6 +100,7 @@ StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
   const Instruction& instruction = at.instruction();
   StepWork work{.protocol = at.loop().protocol, .streams = streams(at.loop(), instruction)};
   bool receives = false;
+  bool from_network = false;
   Bytes widest_piece = kPack;
   for (int move = 0, port = 0; move < instruction.moves; ++move) {
     const Bytes payload = at.piece(move).bytes;
@@ -114,7 +115,9 @@ StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
       widest = std::max(widest, bytes);
       work.reads_peer |= is_source && crosses_route(at.port(port), is_source, rank);
       receives |= is_source && at.port(port).kind == PortKind::fifo;
-      if (is_source || topology.same_node(rank, at.port(port).peer)) continue;
+      if (topology.same_node(rank, at.port(port).peer)) continue;
+      from_network |= is_source;
+      if (is_source) continue;
       work.proxied = true;
       work.proxied_bytes = std::max(work.proxied_bytes, bytes);
     }
@@ -128,7 +131,7 @@ StepWork step_work(const Topology& topology, const Cursor& at, Rank rank) {
         work.streams && moved > widest ? widest + (moved - widest) / kFurtherPortDivisor : moved;
     work.touched += read + written;
   }
-  const bool cuts_through = receives && work.protocol != Protocol::simple;
+  const bool cuts_through = receives && !from_network && work.protocol != Protocol::simple;
   const Bytes one_access = kPack * topology.capabilities().wave;
   work.head = cuts_through ? least(work.moved, one_access) : work.moved;
   const Bytes one_round = kPack * topology.capabilities().threads;

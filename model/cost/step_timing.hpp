@@ -7,6 +7,7 @@
 //
 // LL and LL128 *cut through*: a thread block that waits for a source handles its lines as they
 // come, so the wait counts towards its work, down to a least time for the last lines (head_time).
+// They cannot from another node: a proxy sends a step only once all of its lines are written.
 #pragma once
 
 #include "model/machine/cluster.hpp"

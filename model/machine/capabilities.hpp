@@ -43,6 +43,9 @@ struct Capabilities {
   PerProtocol<Bytes> channel_grain;  ///< bytes of a step that make one more channel worth using
   bool fp8_fnuz = false;             ///< fp8 has gfx942's encoding rather than OCP's
   bool net_offload = false;          ///< NICs move whole registered blocks; see Loop::offloaded
+  /// A rank's thread blocks mostly share one core. The cost model takes them to run side by side,
+  /// so it is then no judge of how many channels to use.
+  bool thread_blocks_take_turns = false;
   RingBlocks ring_blocks;
   std::optional<StockSlicing> stock;  ///< set if plans stand for RCCL's or NCCL's; no file holds it
 };

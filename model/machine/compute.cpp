@@ -9,6 +9,7 @@ std::span<const ComputeKey> compute_keys() {
   static constexpr auto kKeys = std::to_array<ComputeKey>({
       {"matrix_tflops", &F::matrix_tflops, 0, 1e6},
       {"fp8_tflops", &F::fp8_tflops, 0, 1e6},
+      {"fp32_tflops", &F::fp32_tflops, 0, 1e6},
       {"memory_gib", &F::memory_gib, 0, 1e6},
       {"units", &F::units, 1, 1e6},
       {"matrix_efficiency", &F::matrix_efficiency, 0.01, 1},
@@ -25,6 +26,7 @@ std::span<const ComputeKey> compute_keys() {
       {"jitter", &F::jitter, 0, 1},
       {"gpu_link_slowdown", &F::gpu_link_slowdown, 0.01, 100},
       {"network_slowdown", &F::network_slowdown, 0.01, 100},
+      {"fitted_runs", &F::fitted_runs, 0, 1e6},
   });
   return kKeys;
 }

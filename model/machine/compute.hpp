@@ -1,5 +1,5 @@
-// How fast a GPU computes, and what a training framework makes of it. `lockstep step` turns a
-// model's kernels into times with these figures; they never affect a collective on its own.
+// How fast a GPU computes, and what a training framework makes of it. These figures turn the
+// kernels of a model or of a workload into times; they never affect a collective on its own.
 #pragma once
 
 #include <span>
@@ -11,6 +11,7 @@ namespace lockstep {
 struct ComputeFigures {
   double matrix_tflops = 0;  ///< dense 16-bit peak; 0 if the machine has no compute figures
   double fp8_tflops = 0;     ///< 0 if the GPU has no fp8
+  double fp32_tflops = 0;    ///< 0 if unknown
   double memory_gib = 0;
   double units = 1;
 
@@ -28,6 +29,7 @@ struct ComputeFigures {
   double jitter = 0.01;
   double gpu_link_slowdown = 1;
   double network_slowdown = 1;
+  double fitted_runs = 0;  ///< the measured runs that the figures above were fitted to
 
   friend bool operator==(const ComputeFigures&, const ComputeFigures&) = default;
 };

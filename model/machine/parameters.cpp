@@ -45,6 +45,7 @@ std::vector<Parameter> list_parameters() {
   add("far_host_thread_share", &Performance::far_host_thread).fitted = false;
   add("socket_link", &Performance::socket_link_rate).fitted = false;
   add("graph_launch_share", &Performance::graph_launch).fitted = false;
+  add("enqueue", &Performance::enqueue).fitted = false;
   add("noise", &Performance::noise);
   add("channel", &Performance::channel);
   const auto add_shared = [&](const char* stem, auto group, auto member) -> Parameter& {

@@ -93,6 +93,7 @@ struct Performance {
   PerProtocol<ProtocolPerformance> protocols;
   double gpu_link_duplex = 1;  ///< share of its rate that a link keeps with both directions busy
   double graph_launch = 1;     ///< share of `launch` that is left when a graph replays the call
+  Time enqueue{5};             ///< a host thread's time to issue one call for one GPU
   /// model/cost/conditions.hpp says how these five change the figures above for one call.
   FarTier far;
   EagerLimit eager;

@@ -260,6 +260,9 @@ class MachineReader {
     if (const auto value = file_.find("capabilities.net_offload")) {
       can.net_offload = value->boolean();
     }
+    if (const auto value = file_.find("capabilities.thread_blocks_take_turns")) {
+      can.thread_blocks_take_turns = value->boolean();
+    }
     if (const auto value = essential("capabilities.ll128_line")) {
       can.ll128_line = value->bytes(0_B, 128_B);
       if (can.ll128_line % 64_B != 0_B) value->refuse("must be 64, 128, or 0 for no LL128");

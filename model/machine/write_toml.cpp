@@ -86,10 +86,11 @@ std::string capabilities_table(const Capabilities& can) {
   return fmt::format(
       "\n[capabilities]\narch = {}\nwave = {}\nthreads = {}\nll128_line = {}\nmax_lanes = {}\n"
       "channels = {}\nfifo_bytes = {}\nchannel_grain = {}\nfp8_fnuz = {}\nnet_offload = {}\n"
-      "ring_blocks.allreduce = {}\nring_blocks.allgather = {}\n",
+      "thread_blocks_take_turns = {}\nring_blocks.allreduce = {}\nring_blocks.allgather = {}\n",
       toml_string(can.arch), can.wave, can.threads, can.ll128_line, can.max_thread_blocks,
       can.channels, sizes(can.fifo_bytes), sizes(can.channel_grain), can.fp8_fnuz, can.net_offload,
-      blocks(can.ring_blocks.allreduce), blocks(can.ring_blocks.allgather));
+      can.thread_blocks_take_turns, blocks(can.ring_blocks.allreduce),
+      blocks(can.ring_blocks.allgather));
 }
 
 std::string performance_tables(const Performance& performance) {

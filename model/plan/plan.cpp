@@ -14,6 +14,7 @@ Program Plan::program(const Topology& topology) const {
 
 std::vector<FifoUse> fifo_uses(const Plan& plan) {
   std::vector<FifoUse> uses;
+  uses.reserve(plan.ports.size());
   for (int thread_block = 0; thread_block < std::ssize(plan.thread_blocks); ++thread_block) {
     for (const Loop& loop : plan.loops_of(plan.thread_blocks[thread_block])) {
       for (const Instruction& instruction : plan.instructions_of(loop)) {

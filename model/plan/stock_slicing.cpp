@@ -32,6 +32,16 @@ Bytes tree_chunk(const Topology& topology, Protocol protocol, Bytes window, Byte
   return chunk;
 }
 
+/// A Simple broadcast or reduce keeps chunks of 512 KiB if it has 64 of them, and so on down.
+Bytes chain_chunk(const Capabilities& capabilities, Bytes window, Bytes chunk) {
+  constexpr Bytes kChunkForEachStep = 8_KiB;
+  while (chunk > capabilities.stock->least_chunk.simple &&
+         window / chunk < chunk / kChunkForEachStep) {
+    chunk = chunk / 2;
+  }
+  return chunk;
+}
+
 }  // namespace
 
 Slicing slice_as_stock(const Topology& topology, Collective collective, Choice choice,
@@ -46,14 +56,13 @@ Slicing slice_as_stock(const Topology& topology, Collective collective, Choice c
     const std::uint64_t steps = std::max<std::uint64_t>(pieces_in(window, slice), 1);
     return {slice, static_cast<std::uint32_t>(std::min(steps, in_flight))};
   };
-  // Short steps stand for two kinds of overlap that a plan cannot show. Between GPUs, LL passes
-  // each line on as it comes; and a broadcast's or a reduce's chain fills while the last call
-  // drains.
+  // Between GPUs, LL and LL128 pass each line on as it comes. A plan cannot show that, so short
+  // steps stand for it.
   const bool chain = choice.algorithm == Algorithm::ring && has_root(collective);
-  const bool local_lines =
-      choice.algorithm == Algorithm::tree && protocol != Protocol::simple && topology.nodes() == 1;
-  if (chain || local_lines)
+  const bool local_tree = choice.algorithm == Algorithm::tree && topology.nodes() == 1;
+  if (protocol != Protocol::simple && (chain || local_tree))
     return slice_to_pipeline(capabilities, protocol, window, 2 * (topology.ranks() - 1));
+  if (chain) return slices_of(chain_chunk(capabilities, window, slot), 1);
   if (choice.algorithm == Algorithm::tree) {
     return slices_of(choice.in_switch ? kNvlsChunk : tree_chunk(topology, protocol, window, slot),
                      1);

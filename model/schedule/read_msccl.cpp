@@ -46,6 +46,8 @@ class MscclReader {
     const pugi::xml_node algo = file_.root();
     if (algo.name() != std::string_view("algo"))
       file_.refuse(algo, fmt::format("expected MSCCL's <algo> element, not <{}>", algo.name()));
+    if (const pugi::xml_node second = algo.next_sibling("algo"))
+      file_.refuse(second, "a second <algo>: each schedule needs a file of its own");
     read_header(algo);
     const std::vector<pugi::xml_node> gpus = numbered(algo, "gpu", "id", kMaxScheduleGpus);
     if (std::ssize(gpus) != ranks_)

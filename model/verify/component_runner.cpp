@@ -4,6 +4,8 @@
 
 #include "model/names.hpp"
 
+#include "base/progress.hpp"
+
 namespace lockstep::verification {
 
 ComponentRunner::ComponentRunner(SharedState& shared, Depth depth)
@@ -41,6 +43,7 @@ void ComponentRunner::make_ready(int thread_block) {
 // so it finds several steps waiting, and takes them while its plan is in the cache.
 void ComponentRunner::run_ready() {
   while (!ready_.empty()) {
+    stop_if_interrupted();
     const int thread_block = ready_.back();
     ready_.pop_back();
     advance(thread_block);

@@ -6,6 +6,8 @@
 #include "model/verify/component_runner.hpp"
 #include "model/verify/structure.hpp"
 
+#include "base/progress.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -49,6 +51,7 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
   }
   std::vector<Program> programs;
   for (int rank = 0; rank < topology.ranks(); ++rank) {
+    stop_if_interrupted();
     if (plans[rank].rank != Rank{rank}) {
       throw Failure("rank {} has the plan of rank {}", rank, plans[rank].rank);
     }

@@ -28,12 +28,8 @@ Workload load_workload(const std::string& path, int job_ranks, int ranks_per_nod
                            : parse_workload(text, path);
 }
 
-Workload load_workloads(std::span<const std::string> paths, int job_ranks, int ranks_per_node) {
-  if (paths.size() == 1) return load_workload(paths[0], job_ranks, ranks_per_node);
-  std::vector<Workload> parts;
-  for (const std::string& path : paths)
-    parts.push_back(load_workload(path, job_ranks, ranks_per_node));
-  return side_by_side(parts);
+Workload load_workload(const std::string& path) {
+  return parse_workload(with_plain_spaces(read_file(path, kMaxWorkloadFile)), path);
 }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@ namespace lockstep {
 /// BadInput.
 Workload load_workload(const std::string& path, int job_ranks, int ranks_per_node);
 
-/// One such file, or several as jobs side by side.
-Workload load_workloads(std::span<const std::string> paths, int job_ranks, int ranks_per_node);
+/// Likewise, but it takes no log, and so needs no job.
+Workload load_workload(const std::string& path);
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include "model/machine/topology.hpp"
 #include "model/names.hpp"
+#include "model/workload/kernel_statement.hpp"
 #include "model/workload/statement.hpp"
 #include "model/workload/workload.hpp"
 
@@ -40,10 +41,8 @@ void read_skew(Statement& statement, WorkloadOperation& operation) {
   if (const auto hot = statement.take("hot"))
     operation.root = Rank{number_within(*hot, "hot", 0, kMaxRanks - 1)};
   if (!operation.collective) return;
-  const std::string side = canonical(statement.take("skewed").value_or("receives"));
-  if (side != "sends" && side != "receives")
-    throw BadInput("skewed must be 'sends' or 'receives', not '{}'", side);
-  operation.skew->of_sends = side == "sends";
+  operation.skew->of_sends =
+      statement.take_either("skewed", "sends", "receives", "receives") == "sends";
 }
 
 void read_call(Statement& statement, WorkloadOperation& call) {
@@ -68,8 +67,43 @@ void read_call(Statement& statement, WorkloadOperation& call) {
   if (const auto time = statement.take("measured")) call.measured = parse_duration(*time);
 }
 
+/// The things that a file has defined so far, by their canonical names.
+using DefinedNames = std::map<std::string, int>;
+
+int number_of_defined(const DefinedNames& numbers, std::string_view what, std::string_view name) {
+  const auto found = numbers.find(canonical(name));
+  if (found == numbers.end()) throw BadInput("no {} '{}' is defined above", what, name);
+  return found->second;
+}
+
+/// Reads "norm,2*projection".
+std::vector<KernelLaunches> parse_launches(std::string_view list, const DefinedNames& kernels) {
+  std::vector<KernelLaunches> launches;
+  for (const std::string_view item : split_list(list, ',')) {
+    const std::size_t star = item.find('*');
+    const bool counted = star != std::string_view::npos;
+    launches.push_back(
+        {number_of_defined(kernels, "kernel", counted ? item.substr(star + 1) : item),
+         counted ? number_within(item.substr(0, star), "a count", 1, kMostCallsInARow) : 1});
+  }
+  return launches;
+}
+
+void read_computation(Statement& statement, const DefinedNames& kernels,
+                      WorkloadOperation& operation) {
+  if (statement.verb() == "idle") operation.activity = Activity::idle;
+  if (const auto list = statement.verb() == "compute" ? statement.take("kernels") : std::nullopt) {
+    if (statement.has_argument()) throw BadInput("'compute' has either a time or kernels");
+    operation.kernels =
+        std::make_shared<std::vector<KernelLaunches>>(parse_launches(*list, kernels));
+  } else {
+    operation.duration = parse_duration(statement.argument("a time"));
+  }
+  read_skew(statement, operation);
+}
+
 /// What the statement does, apart from where and when.
-WorkloadOperation action_of(Statement& statement) {
+WorkloadOperation action_of(Statement& statement, const DefinedNames& kernels) {
   const std::string& verb = statement.verb();
   WorkloadOperation operation{.collective = find_named<Collective>(verb)};
   if (verb == "send" || verb == "recv" || verb == "receive") {
@@ -79,13 +113,11 @@ WorkloadOperation action_of(Statement& statement) {
   if (operation.collective) {
     read_call(statement, operation);
   } else if (verb == "compute" || verb == "idle") {
-    operation.duration = parse_duration(statement.argument("a time"));
-    if (verb == "idle") operation.activity = Activity::idle;
-    read_skew(statement, operation);
+    read_computation(statement, kernels, operation);
   } else if (verb != "wait") {
     throw BadInput(
-        "unknown statement '{}': expected ranks, steps, job, group, on, repeat, end, compute, "
-        "idle, wait, send, recv or one of {}",
+        "unknown statement '{}': expected ranks, steps, job, group, kernel, on, repeat, end, "
+        "compute, idle, wait, send, recv or one of {}",
         verb, fmt::join(Spelling<Collective>::names, " "));
   }
   return operation;
@@ -104,6 +136,8 @@ class WorkloadReader {
     } else if (verb == "steps") {
       workload_.steps = number_within(statement.argument("a count"), "steps", 1, kMostCallsInARow);
       if (const auto time = statement.take("measured")) workload_.measured = parse_duration(*time);
+    } else if (verb == "kernel") {
+      add_kernel(statement);
     } else if (verb == "job") {
       begin_job(statement, line);
     } else if (verb == "end") {
@@ -238,15 +272,17 @@ class WorkloadReader {
     workload_.groups.push_back(std::move(group));
   }
 
-  static int defined(const std::map<std::string, int>& numbers, std::string_view what,
-                     std::string_view name) {
-    const auto found = numbers.find(canonical(name));
-    if (found == numbers.end()) throw BadInput("no {} '{}' is defined above", what, name);
-    return found->second;
+  void add_kernel(Statement& statement) {
+    const std::string name(statement.argument("a name"));
+    if (name.find_first_of("*,") != std::string::npos)
+      throw BadInput("a kernel's name cannot hold '*' or ',', as '{}' does", name);
+    if (!kernel_named_.emplace(canonical(name), workload_.kernels.size()).second)
+      throw BadInput("there is already a kernel '{}'", name);
+    workload_.kernels.push_back({name, parse_kernel(statement)});
   }
 
   void add_operation(Statement& statement, int line) {
-    WorkloadOperation operation = action_of(statement);
+    WorkloadOperation operation = action_of(statement, kernel_named_);
     operation.line = line;
     if (const auto after =
             statement.verb() == "wait" ? statement.argument("a stream") : statement.take("after")) {
@@ -254,12 +290,13 @@ class WorkloadReader {
         operation.after.push_back(canonical(stream));
     }
     if (const auto stream = statement.take("stream")) operation.stream = canonical(*stream);
-    operation.group = defined(group_named_, "group", statement.take("group").value_or("all"));
+    operation.group =
+        number_of_defined(group_named_, "group", statement.take("group").value_or("all"));
     const auto ranks = statement.take("on");
     operation.on = ranks ? narrowed_to(*ranks) : ranks_in_force();
     if (const auto ids = statement.take("needs")) {
       for (const std::string_view id : split_list(*ids, ','))
-        operation.needs.push_back(defined(operation_named_, "id", id));
+        operation.needs.push_back(number_of_defined(operation_named_, "id", id));
     }
     if (const auto id = statement.take("id"))
       operation_named_[canonical(*id)] = static_cast<int>(workload_.operations.size());
@@ -294,8 +331,9 @@ class WorkloadReader {
   Workload workload_;
   std::vector<Block> blocks_;
   std::set<std::string> job_names_;
-  std::map<std::string, int> group_named_{{"all", 0}};  ///< in the job being read
-  std::map<std::string, int> operation_named_;          ///< likewise
+  DefinedNames kernel_named_;
+  DefinedNames group_named_{{"all", 0}};  ///< in the job being read
+  DefinedNames operation_named_;          ///< likewise
   std::map<std::pair<int, std::string_view>, int> rank_set_of_;
   std::size_t listed_ = 0;
   bool begun_ = false;

@@ -65,6 +65,15 @@ class Statement {
     return option ? std::optional(option.mapped()) : std::nullopt;
   }
 
+  /// An option that is one of two words, and `usual` if it is absent.
+  std::string take_either(const std::string& key, std::string_view one, std::string_view other,
+                          std::string_view usual) {
+    std::string word = canonical(take(key).value_or(usual));
+    if (word != one && word != other)
+      throw BadInput("{} must be '{}' or '{}', not '{}'", key, one, other, word);
+    return word;
+  }
+
   void refuse_other_options() const {
     if (options_.empty()) return;
     throw BadInput("'{}' has no option '{}'{}{}", verb_, options_.begin()->first,

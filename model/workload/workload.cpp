@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <unordered_map>
 
 #include "model/machine/topology.hpp"
 #include "model/names.hpp"
@@ -34,8 +35,15 @@ void append_jobs(Workload& whole, const Workload& part, const std::string& name)
     operation.group += size(whole.groups);
     if (operation.on > 0) operation.on += sets;
     for (int& needed : operation.needs) needed += operations;
+    if (operation.kernels) {
+      auto moved = std::make_shared<std::vector<KernelLaunches>>(*operation.kernels);
+      for (KernelLaunches& launches : *moved) launches.kernel += size(whole.kernels);
+      operation.kernels = std::move(moved);
+    }
     whole.operations.push_back(std::move(operation));
   }
+  for (const NamedKernel& named : part.kernels)
+    whole.kernels.push_back({fmt::format("k{}", whole.kernels.size()), named.kernel});
   whole.rank_sets.insert(whole.rank_sets.end(), part.rank_sets.begin() + 1, part.rank_sets.end());
   for (CommunicatorGroup group : part.groups) {
     group.job += size(whole.jobs);
@@ -118,6 +126,24 @@ int Workload::least_ranks() const {
     if (!job.ranks.empty()) least = std::max(least, index(std::ranges::max(job.ranks)) + 1);
   }
   return least;
+}
+
+std::vector<Time> durations_on(const Machine& machine, const Workload& workload) {
+  const ComputeFigures figures =
+      workload.kernels.empty() ? ComputeFigures{} : compute_figures_of(machine);
+  std::unordered_map<const void*, Time> priced;  // the copies that a repeat makes share their list
+  const auto price = [&](const std::vector<KernelLaunches>& list) {
+    const auto [found, is_new] = priced.try_emplace(&list);
+    if (!is_new) return found->second;
+    KernelQueue queue(figures, machine.performance.memory_rate);
+    for (const auto [kernel, times] : list) queue.add(workload.kernels[kernel].kernel, times);
+    return found->second = queue.time();
+  };
+  std::vector<Time> durations;
+  durations.reserve(workload.operations.size());
+  for (const WorkloadOperation& what : workload.operations)
+    durations.push_back(what.kernels ? price(*what.kernels) : what.duration);
+  return durations;
 }
 
 Workload side_by_side(std::span<const Workload> workloads) {

@@ -16,6 +16,7 @@
 
 #include "base/time.hpp"
 #include "model/plan/call.hpp"
+#include "model/workload/kernels.hpp"
 
 namespace lockstep {
 
@@ -74,6 +75,16 @@ struct Skew {
 /// [sender][receiver]. A single row is that of every sender.
 using SendCounts = std::vector<std::vector<Bytes>>;
 
+struct NamedKernel {
+  std::string name;
+  ComputeKernel kernel;
+};
+
+struct KernelLaunches {
+  int kernel;  ///< into Workload::kernels
+  int times;
+};
+
 struct WorkloadOperation {
   std::optional<Collective> collective;  ///< empty for computation
   Bytes bytes;                           ///< as nccl-tests' size column
@@ -95,6 +106,8 @@ struct WorkloadOperation {
   double slowdown = 1;                       ///< a call's time over a benchmark's
   Time measured{};                           ///< what a call took in a trace; 0 if unknown
   std::string label;                         ///< what it computes or sends
+  /// Of computation that states its work rather than a duration.
+  std::shared_ptr<const std::vector<KernelLaunches>> kernels;
 
   bool is_message() const { return activity == Activity::send || activity == Activity::receive; }
   /// "compute", "idle", "send", "recv" or the collective.
@@ -118,10 +131,15 @@ struct Workload {
   std::vector<std::vector<Rank>> rank_sets{1};  ///< each sorted; the first stands for all ranks
   int steps = 1;                                ///< that the operations make up
   Time measured{};                              ///< the mean step of a trace; 0 if unknown
+  std::vector<NamedKernel> kernels;
 
   /// `ranks`, or else as many as its jobs name; 0 if it states neither.
   int least_ranks() const;
 };
+
+/// [operation]: how long it computes or idles on that machine. Throws BadInput if the workload has
+/// kernels and the machine no figures for them.
+std::vector<Time> durations_on(const Machine& machine, const Workload& workload);
 
 /// The workloads as jobs of one, on consecutive ranks. Each must state its ranks. Throws BadInput.
 Workload side_by_side(std::span<const Workload> workloads);

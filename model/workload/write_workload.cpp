@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "model/names.hpp"
+#include "model/workload/kernel_statement.hpp"
 #include "model/workload/statement.hpp"
 #include "model/workload/workload.hpp"
 
@@ -14,7 +15,7 @@ bool fits_version_one(const Workload& workload) {
            what.label.empty();
   };
   return workload.jobs[0].ranks.empty() && workload.steps == 1 && workload.measured == Time{} &&
-         std::ranges::all_of(workload.operations, is_plain);
+         workload.kernels.empty() && std::ranges::all_of(workload.operations, is_plain);
 }
 
 std::string group_line(const CommunicatorGroup& group, bool with_ranges) {
@@ -49,10 +50,20 @@ std::string call_words(const WorkloadOperation& call) {
   return text;
 }
 
+std::string computation_words(const Workload& workload, const WorkloadOperation& what) {
+  if (!what.kernels) return fmt::format(" {}us", what.duration.count());
+  std::vector<std::string> items;
+  for (const auto [kernel, times] : *what.kernels) {
+    const std::string& name = workload.kernels[kernel].name;
+    items.push_back(times == 1 ? name : fmt::format("{}*{}", times, name));
+  }
+  return fmt::format(" kernels={}", fmt::join(items, ","));
+}
+
 /// All of its line but the ids.
 std::string operation_words(const Workload& workload, const WorkloadOperation& what) {
   std::string text(what.verb());
-  text += what.collective ? call_words(what) : fmt::format(" {}us", what.duration.count());
+  text += what.collective ? call_words(what) : computation_words(workload, what);
   if (what.skew) {
     text += fmt::format(" skew={} hot={}{}", what.skew->factor, what.root,
                         what.skew->of_sends ? " skewed=sends" : "");
@@ -96,6 +107,8 @@ std::string workload_text(const Workload& workload) {
   } else if (workload.steps > 1) {
     text += fmt::format("steps {}\n", workload.steps);
   }
+  for (const auto& [name, kernel] : workload.kernels)
+    text += fmt::format("kernel {} {}\n", name, kernel_words(kernel));
   for (int number = 0; number < std::ssize(workload.jobs); ++number) {
     const WorkloadJob& job = workload.jobs[number];
     if (!job.ranks.empty())

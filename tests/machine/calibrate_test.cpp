@@ -2,12 +2,16 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "base/files.hpp"
 #include "model/cost/cost.hpp"
 #include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
 #include "tests/support/program.hpp"
 #include "tuner/calibrate/account.hpp"
+#include "tuner/calibrate/objective.hpp"
+#include "tuner/calibrate/variations.hpp"
 #include "tuner/data/import.hpp"
 #include "tuner/select/job.hpp"
 
@@ -59,6 +63,26 @@ TEST(Calibrate, SaysWhatTheDataCannotDetermine) {
   EXPECT_EQ(evidence_on(two_nodes, "ll.step_us"), Evidence::none);
   EXPECT_THAT(conclusions(two_nodes).front(), testing::HasSubstr(" ll.* ll128.* *.pcie."));
   EXPECT_EQ(two_nodes.machine.calibrated, (CalibratedRange{1_KiB, 1_GiB, 2, 4, 1, 2}));
+}
+
+// The rows are quicker than any efficiency up to 1 allows, so that one must stay on its bound.
+TEST(Calibrate, ADescentThatStartsOnABoundMovesTheOtherParameters) {
+  const Machine start = test::mesh_machine(2);
+  Machine truth = start;
+  truth.performance.gpu_link_rate = Rate::gb_per_s(60);
+  truth.performance.launch = Time{5.5};
+  std::vector<Measurement> rows{timed(truth, 1, 4_B, {})};
+  for (Bytes size = 64_MiB; size <= 1_GiB; size = size * 2)
+    rows.push_back(timed(truth, 1, size, {}));
+  std::vector<std::string> notes;
+  const std::vector<Observation> observations = Observer(false).observe(start, rows, notes);
+  std::vector<const Parameter*> free;
+  for (const char* name : {"launch_us", "simple.gpu_link.efficiency"})
+    free.push_back(&*std::ranges::find(parameters(), name, &Parameter::name));
+  const Objective objective(start.performance, free, observations);
+  const Performance found = objective.performance_at(objective.descend({0, 0}, 0.2, 4).shifts);
+  EXPECT_NEAR(found.launch.count(), 5.5, 0.1);
+  EXPECT_EQ(found.protocols.simple.gpu_link.efficiency, 1);
 }
 
 TEST(Calibrate, RowsThatAreLeftOutDoNotMoveTheFit) {
@@ -115,6 +139,22 @@ TEST(Calibrate, ReadsUnlabelledRowsAsTheLibraryChoseAndFindsItsSetup) {
   EXPECT_LT(summarise(left_out_of(calibration)).p90, 0.15);
 }
 
+TEST(Calibrate, KeepsAVersionThatIsKnownAndFindsTheRestOfItsSetup) {
+  Machine start = test::mesh_machine(2);
+  start.capabilities.arch = "sm_80";
+  start.stock.library = "nccl-2.21";
+  const std::vector<Observation> none;
+  const std::vector<std::string> held{"stock.library"};
+  std::set<std::pair<std::string, bool>> tried;
+  for (const Variation& vary : variations_of(start, true, none, held).setups) {
+    Machine other = start;
+    vary(other);
+    tried.emplace(other.stock.library, other.stock.amd_cpu);
+  }
+  EXPECT_THAT(tried, testing::ElementsAre(testing::Pair("nccl-2.21", false),
+                                          testing::Pair("nccl-2.21", true)));
+}
+
 TEST(Calibrate, FindsWhereAFurtherTierStarts) {
   Machine truth = test::mesh_machine(2);
   truth.performance.far = {4, Time{8}};
@@ -143,6 +183,27 @@ TEST(Calibrate, RowsFromAGraphLeaveTheEagerLaunchAlone) {
       calibrate(test::mesh_machine(2), unlabelled_sweeps(truth, {1}), options).machine.performance;
   EXPECT_EQ(fitted.launch, Time{5});
   EXPECT_NEAR(fitted.graph_launch, 0.2, 0.02);
+}
+
+TEST(Calibrate, AnAllToAllCountsForLessOnlyBesideOtherCollectives) {
+  const std::vector<Measurement> rows{{.collective = Collective::alltoall,
+                                       .bytes = 1_MiB,
+                                       .time = Time{50},
+                                       .ranks = 2,
+                                       .nodes = 1},
+                                      {.collective = Collective::allreduce,
+                                       .bytes = 1_MiB,
+                                       .time = Time{50},
+                                       .ranks = 2,
+                                       .nodes = 1}};
+  std::vector<std::string> notes;
+  std::vector<Observation> both = Observer(true).observe(test::mesh_machine(2), rows, notes);
+  weigh(both, false);
+  EXPECT_EQ(both.at(0).weight, both.at(1).weight);
+  weigh(both, true);
+  EXPECT_EQ(both.at(0).weight, both.at(1).weight / 4);
+  weigh(std::span(both).first(1), true);
+  EXPECT_EQ(both[0].weight, 1);
 }
 
 TEST(Calibrate, FitsTheMedianOfRepeats) {

@@ -45,6 +45,22 @@ TEST(CostModel, ALoneSliceMeetsNoOtherAtATreesProxies) {
   EXPECT_GT(time_of(64_MiB), 512 * 3 * 100);
 }
 
+// The step has 4 KiB on the wire, and the last access of a wave has 1 KiB.
+TEST(CostModel, StockLlCutsThroughGpusButNotTheNetwork) {
+  Machine machine = test::mesh_machine(4);
+  machine.capabilities.stock.emplace();
+  machine.performance.protocols.ll.thread_block_rate = Rate::gb_per_s(1);
+  const auto added_by_two_hops = [&](int nodes, int each, int more_nodes, int more_each) {
+    const Choice choice{Algorithm::ring, Protocol::ll, 1};
+    const Call call = benchmark_call(Collective::broadcast, 2_KiB, DataType::uint8, 2, Rank{0});
+    return (predict({machine, more_nodes, more_each}, call, choice).time -
+            predict({machine, nodes, each}, call, choice).time)
+        .count();
+  };
+  EXPECT_NEAR(added_by_two_hops(1, 2, 1, 4), 2 * (1 + 0.5 + 1.024), 0.1);
+  EXPECT_NEAR(added_by_two_hops(2, 1, 4, 1), 2 * (5 + 0.5 + 4.096), 0.1);
+}
+
 TEST(CostModel, LargeCallsNameTheLinkThatLimitsThem) {
   const Cost pair = cost_of({test::mesh_machine(8), 1, 2}, Collective::allreduce, 1_GiB, {});
   EXPECT_THAT((1_GiB / pair.time).gb_per_s(), nearly_fills(50));

@@ -56,6 +56,17 @@ TEST(Range, OpensWithDistanceResidualsAndTheFitsUncertainty) {
   EXPECT_GT(unsure, width_at(machine, ring_of(1, 1_KiB)) * 1.3);
 }
 
+TEST(Range, IsWiderForAnAlgorithmThatRanOnlyOnSmallerJobs) {
+  const auto tree_of = [](int nodes) {
+    return CallPoint{Collective::allreduce, Algorithm::tree, Protocol::ll, nodes, 4 * nodes, 4_KiB};
+  };
+  Machine machine = with_slow_blocks();
+  machine.calibrated.value().max_nodes = 256;
+  machine.accuracy.residuals = std::make_shared<std::vector<ResidualPoint>>(
+      std::vector<ResidualPoint>{{tree_of(8)}, {ring_of(8, 256_B)}, {ring_of(256, 256_B)}});
+  EXPECT_GT(width_at(machine, tree_of(256)), width_at(machine, ring_of(256, 256_B)) * 1.35);
+}
+
 TEST(Range, SurvivesAMachineFile) {
   const Machine machine = with_slow_blocks();
   const Machine read = parse_machine_toml(machine_toml(machine), "m.toml");

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
+#include "model/cost/overlap.hpp"
 #include "model/machine/machine_file.hpp"
+#include "tests/support/machines.hpp"
 #include "tests/support/program.hpp"
 #include "tuner/select/job.hpp"
 #include "tuner/stock/library.hpp"
@@ -41,6 +43,51 @@ TEST(Stock, ChoosesAsRcclDidOnTwoMi355xNodes) {
   EXPECT_EQ(chosen(job, 128_MiB), "ring/simple x64");
   EXPECT_EQ(chosen(job, 2_MiB, Collective::reducescatter), "ring/ll128 x32");
   EXPECT_EQ(chosen(job, 16_MiB, Collective::alltoall), "direct/simple x4");
+  // The thresholds of a broadcast are for each rank. Its measured time doubles between these sizes.
+  EXPECT_EQ(chosen(job, 32_KiB, Collective::broadcast), "ring/ll x1");
+  EXPECT_THAT(chosen(job, 64_KiB, Collective::broadcast), testing::StartsWith("ring/ll128"));
+}
+
+TEST(Stock, OnlyRcclHalvesTheChunksOfABroadcast) {
+  const auto slice_on = [](const char* name, Bytes size) {
+    const Job job = stock_job(preset(name), 1, 8, {"ring", "simple", 1});
+    return job.plan(Collective::broadcast, size, Rank{0}).loops.front().slice;
+  };
+  EXPECT_EQ(slice_on("mi355x", 256_KiB), 32_KiB);
+  EXPECT_EQ(slice_on("mi355x", 2_MiB), 128_KiB);
+  EXPECT_EQ(slice_on("mi355x", 32_MiB), 512_KiB);
+  EXPECT_EQ(slice_on("a100", 2_MiB), 512_KiB);
+}
+
+// A launch takes 5 us and a step 0.5.
+TEST(Stock, BroadcastsInARowHideTheirLatencyIfTheyFollowOneRing) {
+  const Topology job(test::mesh_machine(4), 4, 4);
+  const auto alone_and_in_a_row = [&](Collective collective, int channels, Time fault = {}) {
+    const Call call = benchmark_call(collective, 8_KiB, DataType::uint8, job.ranks(), Rank{0});
+    const Choice choice{Algorithm::ring, Protocol::simple, channels};
+    const Time alone = predict(job, call, choice).time + fault;
+    return std::pair(alone.count(), time_in_a_row(job, call, choice, alone).count());
+  };
+  const auto [alone, in_a_row] = alone_and_in_a_row(Collective::broadcast, 1);
+  EXPECT_GT(alone, 40);
+  EXPECT_NEAR(in_a_row, 5 + 0.5 + 0.33 + 1, 0.3);
+  EXPECT_NEAR(alone_and_in_a_row(Collective::broadcast, 1, Time{100}).second, in_a_row + 100, 1e-6);
+  for (const auto& [one, many] :
+       {alone_and_in_a_row(Collective::broadcast, 2), alone_and_in_a_row(Collective::allreduce, 1)})
+    EXPECT_EQ(one, many);
+}
+
+TEST(Stock, SendsThroughOnlyTheNicsThatTheLibraryUses) {
+  Machine machine = preset("a100");
+  machine.performance = test::mesh_machine(1).performance;
+  machine.performance.gpu_link_rate = Rate::gb_per_s(300);
+  machine.stock.nics = 2;
+  // On 8 nodes both algorithms send about twice the message from each node.
+  for (const char* algorithm : {"ring", "tree"}) {
+    const Job job = stock_job(machine, 8, 8, {algorithm, "simple"});
+    const Time time = job.explain(Collective::allreduce, 4_GiB).cost.time;
+    EXPECT_NEAR((8_GiB / time).gb_per_s(), 2 * 25, 5) << algorithm;
+  }
 }
 
 TEST(Stock, TakesNvlsOnlyOnASwitchThatReducesAndOnlyWhereItPays) {

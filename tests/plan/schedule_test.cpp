@@ -130,6 +130,7 @@ TEST(Schedule, OfTheWrongFormIsRefusedWithItsLine) {
            {R"(s_chunks="1")", R"(s_chunks="0")", ":5: the step runs past s_chunks"},
            {R"(deps="1" hasdep="1")", R"(deps="1" hasdep="0")",
             ":6: the step waits for step 0 of tb 1, whose hasdep"},
+           {"</algo>", "</algo><algo/>", "a second <algo>"},
            {"</gpu>", "", "malformed XML"}}) {
     EXPECT_THAT(verdict_on(with_first(text, from, to)), HasSubstr(cause));
   }
@@ -152,7 +153,9 @@ TEST(ScheduleCommands, TakeItOnlyForTheCallsThatItIsFor) {
         {"explain allreduce --bytes 4100", "divides into 16 chunks"},
         {"explain allreduce --bytes 4K --op avg", "has no avg"},
         {"explain allreduce --bytes 4K --nodes 2", "is for 8 ranks, not 16"},
-        {"explain allgather --bytes 4K", "no schedule is for allgather"}}) {
+        {"explain allreduce --bytes 4K --proto simple", "pairs.xml.gz has the protocol ll"},
+        {"explain allgather --bytes 4K", "pairs.xml.gz is for allreduce"},
+        {"sim putsignal --bytes 4K", "putsignal has only the algorithm ce"}}) {
     EXPECT_EQ(run(command).status, 2) << command;
     EXPECT_THAT(run(command).err, HasSubstr(cause));
   }

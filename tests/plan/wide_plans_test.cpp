@@ -39,6 +39,19 @@ TEST(LogarithmicAlgorithms, AreProvedForAnyNumberOfNodes) {
   }
 }
 
+TEST(LogarithmicAlgorithms, AreProvedWhereASlotCannotHoldARail) {
+  Machine machine = test::mesh_machine(2);
+  machine.capabilities.fifo_bytes.ll = 2_KiB;  // eight packs in a slot
+  for (const int nodes : {9, 32, 37, 128}) {
+    for (const auto& [collective, algorithm] : std::span(kLogarithmic).first(3)) {
+      EXPECT_NO_THROW(averaging_job({machine, nodes, 2}, collective, 400_B * nodes + 4_B,
+                                    {algorithm, Protocol::ll, 1})
+                          .prove())
+          << fmt::format("{} on {} nodes", collective, nodes);
+    }
+  }
+}
+
 TEST(LogarithmicAlgorithms, CrossTheNetworkOnceForEachFourfoldOfNodes) {
   Machine machine = test::mesh_machine(8);
   machine.performance.protocols.simple.network.latency = Time{1e6};

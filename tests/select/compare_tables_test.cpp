@@ -36,10 +36,29 @@ TEST(CompareTables, InterpolatedPricesStayCloseToPredictedOnes) {
     const Arm arm{{parse_algorithms(algorithm), parse_protocols("ll128")}};
     for (const Bytes size : {3_KiB, 700_KiB, 300_MiB}) {
       const JobShape job{Collective::allreduce, 12, 96};
-      EXPECT_NEAR(quick.time(job, false, arm, size) / exact.time(job, false, arm, size), 1, 0.1)
+      EXPECT_NEAR(quick.price(job, false, arm, size).time / exact.price(job, false, arm, size).time,
+                  1, 0.1)
           << algorithm << ' ' << size.count;
     }
   }
+}
+
+TEST(CompareTables, WhereATunerTableHasNoRuleItIsPricedAsTheLibraryChooses) {
+  // RCCL takes Simple here, although LL is quicker.
+  const Machine machine = preset("mi355x");
+  const auto change_to = [&](const char* protocol) {
+    const std::string rule = fmt::format("allreduce,524288,524288,ring,{},-1,1,8", protocol);
+    return compare_tables(parse_table_csv("reduce,0,1,ring,ll,-1,1,8", "old"),
+                          parse_table_csv("reduce,0,1,ring,ll,-1,1,8\n" + rule, "new"), &machine, 0)
+        .changes.at(0);
+  };
+  const Change same = change_to("simple");
+  EXPECT_EQ(same.ratio, 1);
+  EXPECT_EQ(same.ratio_high, 1);
+  const Change other = change_to("ll");
+  EXPECT_LT(other.ratio, 1);
+  EXPECT_LT(other.ratio_low, other.ratio);
+  EXPECT_GT(other.ratio_high, other.ratio);
 }
 
 TEST(CompareTables, AThousandChangesArePricedFromAGrid) {
@@ -103,7 +122,8 @@ TEST(CompareTables, TheExitStatusIsFitForCi) {
   const test::Outcome priced =
       compare(good, bad, "--machine mi300x --report " + scratch.path("r.html"));
   EXPECT_EQ(priced.status, 1);
-  EXPECT_THAT(priced.out, AllOf(HasSubstr("slower"), HasSubstr("to 1 GiB")));
+  EXPECT_THAT(priced.out,
+              AllOf(HasSubstr("slower"), HasSubstr("to 1 GiB"), HasSubstr("80% range")));
   EXPECT_TRUE(std::filesystem::exists(scratch.path("r.html")));
   EXPECT_EQ(compare(good, test::source_path("datasets/measurements/mi355x-dn26-1node.csv")).status,
             2);

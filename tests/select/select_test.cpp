@@ -70,6 +70,9 @@ TEST(Select, MeteredCostsDecideTheVariantAndTheChannels) {
     return channels_used(job.topology(), call, job.select(call));
   };
   EXPECT_GE(channels(), 8);
+  coarse.capabilities.thread_blocks_take_turns = true;
+  EXPECT_LE(channels(), 2);
+  coarse.capabilities.thread_blocks_take_turns = false;
   coarse.performance.metered.reset();
   EXPECT_LE(channels(), 2);
 }
@@ -218,6 +221,10 @@ TEST(Explain, TimesAWholeAllToAllV) {
   EXPECT_LT(told.cost.time, 1.5 * job.explain(alltoall, 1_GiB).cost.time);
 }
 
+TEST(Explain, TakesTheNetworksProtocolForASmallAllToAllV) {
+  EXPECT_EQ(Selection("mi355x", 2, 8).explain(alltoallv, 4_KiB).choice.protocol, Protocol::simple);
+}
+
 TEST(Explain, SaysHowFarTheChoiceIsFromTheBound) {
   const auto json = nlohmann::json::parse(
       test::run_lockstep("explain alltoall --machine mi355x --nodes 2 --bytes 1G --format json")
@@ -249,6 +256,13 @@ TEST(Bands, AreWorkedOutOnceAndInAnyOrder) {
   EXPECT_EQ(standings(of_another_rank, 1200)->back().score, standings(bands, 1030)->back().score);
 }
 
+TEST(Bands, GiveACallTheChannelsThatTheyWerePricedWith) {
+  // The planner gives 15 channels' worth only 8, to load the rails evenly.
+  const Selection job("mi355x", 2, 8, {{"NCCL_ALGO", "tree"}, {"NCCL_PROTO", "LL128"}});
+  EXPECT_EQ(job.explain(broadcast, 113_KiB).choice.channels,
+            job.explain(broadcast, 128_KiB).choice.channels);
+}
+
 TEST(Select, TakesFewHopsForSmallCallsOnManyNodes) {
   const Selection job("mi355x", 48, 8);
   const auto time = [&](Collective collective, Bytes size) {
@@ -264,6 +278,20 @@ TEST(Select, OfTwoChoicesThatAreAsFastTakesTheOneWithFewerConnections) {
   machine.performance.launch = Time{1e6};
   EXPECT_EQ(Selection(machine, 8, 8, {}).select(reducescatter, 1_KiB).algorithm, Algorithm::ring);
   EXPECT_NE(Selection("h100", 8, 8).select(reducescatter, 1_KiB).algorithm, Algorithm::ring);
+}
+
+TEST(Select, KeepsSmallCollectivesOffLlBetweenNodesOnlyIfAsked) {
+  for (const Collective collective : {alltoall, gather, scatter}) {
+    const auto protocol = [&](const Variables& variables) {
+      return Selection("mi355x", 2, 8, variables).select(collective, 4_KiB).protocol;
+    };
+    EXPECT_NE(protocol({}), Protocol::simple) << name_of(collective);
+    const Explanation large = Selection("mi355x", 2, 8).explain(collective, 512_KiB * 16);
+    EXPECT_EQ(large.choice.protocol, Protocol::simple);
+    EXPECT_EQ(large.protocol_by, Decider::table);
+    EXPECT_EQ(protocol({{"LOCKSTEP_TABLE", "rccl"}}), Protocol::simple);
+    EXPECT_EQ(protocol({{"NCCL_ALLOC_P2P_NET_LL_BUFFERS", "0"}}), Protocol::simple);
+  }
 }
 
 TEST(Select, FollowsRcclsRulesBetweenNodesOnlyIfAsked) {

@@ -231,16 +231,20 @@ struct TruthRow {
   Protocol protocol;
   Bytes ceiling;
   int peer = 1;
+  bool holds_for_alltoall = true;  ///< or else the cost model picks that call's protocol
 };
 
 std::vector<TruthRow> truth_table() {
   using enum Protocol;
   const Variables::value_type opt_in{"NCCL_ALLOC_P2P_NET_LL_BUFFERS", "1"};
+  const Variables::value_type opt_out{"NCCL_ALLOC_P2P_NET_LL_BUFFERS", "0"};
   return {{"mi300x", 1, {opt_in}, ll128, 16_KiB},
           {"mi355x", 2, {opt_in, {"NCCL_P2P_LL_THRESHOLD", "100"}}, ll128, 16_KiB, 8},
           {"mi300x", 1, {opt_in, {"NCCL_P2P_LL128_THRESHOLD", "8192"}}, ll128, 8_KiB},
           {"mi300x", 1, {opt_in, {"NCCL_PROTO", "^LL128"}}, ll, 64_KiB},
           {"mi250x", 2, {opt_in}, ll, 4_KiB, 8},
+          {"mi250x", 2, {opt_in, {"NCCL_P2P_LL_THRESHOLD", "8192"}}, ll, 8_KiB, 8},
+          {"mi300x", 1, {opt_out}, ll, 64_KiB},
           {"mi300x", 1, {{"NCCL_P2P_LL_THRESHOLD", "8192"}}, ll, 8_KiB},
           {"mi300x", 1, {{"NCCL_P2P_LL_THRESHOLD", "4096"}}, ll, 4_KiB},
           {"mi300x",
@@ -250,7 +254,9 @@ std::vector<TruthRow> truth_table() {
            64_KiB * (preset("mi300x").capabilities.channels / 8)},
           {"mi250x", 1, {}, ll, 4_KiB},
           {"gfx1250", 1, {}, ll, 4_KiB},
-          {"h100", 1, {}, ll, 4_KiB},
+          {"h100", 1, {}, ll, 4_KiB, 1, /*holds_for_alltoall=*/false},
+          {"h100", 1, {{"NCCL_P2P_LL_THRESHOLD", "8192"}}, ll, 8_KiB},
+          {"mi300x", 2, {{"NCCL_P2P_LL_THRESHOLD", "8192"}}, simple, 4_B, 8, false},
           {"mi300x", 2, {}, ll, 4_KiB},
           {"mi350p", 1, {}, ll, 4_KiB},
           {"mi300x", 1, {{"NCCL_P2P_DISABLE", "1"}}, ll, 4_KiB},
@@ -262,17 +268,20 @@ std::vector<TruthRow> truth_table() {
           {"cpu", 1, {}, simple, 4_B},
           {"cpu", 1, {{"NCCL_P2P_LL_THRESHOLD", "4096"}}, ll, 4_KiB},
           {"mi300x", 1, {}, simple, 4_B, 0},
-          {"mi300x", 2, {}, simple, 4_B, 8}};
+          {"mi300x", 2, {}, simple, 4_B, 8, /*holds_for_alltoall=*/false},
+          {"mi300x", 2, {opt_out}, simple, 4_B, 8}};
 }
 
 /// Where the table departs from the truth table, for a send and for an all-to-all's share.
 std::string departure(const Table& table) {
   for (const TruthRow& row : truth_table()) {
     const Selection job(preset(row.machine), row.nodes, 8, test::with_table(table, row.variables));
+    if (!row.holds_for_alltoall && job.explain(alltoall, 1_KiB).protocol_by != Decider::model)
+      return fmt::format("{} x{} has a rule for alltoall", row.machine, row.nodes);
     for (const Bytes bytes : {row.ceiling, row.ceiling + 1_B}) {
       std::vector<Call> calls{
           {.collective = sendrecv, .sends = {{.peer = Rank{row.peer}, .bytes = bytes}}}};
-      if (row.peer == (row.nodes == 1 ? 1 : 8))
+      if (row.holds_for_alltoall && row.peer == (row.nodes == 1 ? 1 : 8))
         calls.push_back({.collective = alltoall, .count = bytes.count, .type = DataType::int8});
       for (const Call& call : calls) {
         const Protocol wanted = bytes == row.ceiling ? row.protocol : Protocol::simple;

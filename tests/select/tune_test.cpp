@@ -164,6 +164,17 @@ TEST(Tune, PredictsItsGainOverTheLibrarysChoiceWhereThatWasNotMeasured) {
   EXPECT_GT(with_slow_ll128.at(1), usual.at(1) * 1.1);
 }
 
+TEST(Tune, APredictedGainIsLessSureWhereMoreOfItComesFromTheModel) {
+  const Machine machine = Settings{.stock = true}.applied_to(preset("mi355x"));
+  Rows rows = modelled_rows({machine, 2, 8}, {Algorithm::ring, Algorithm::tree}, 64_KiB);
+  for (Measurement& row : rows) row.time *= row.protocol == Protocol::ll128 ? 3 : 1;
+  const Tuning tuning = tune(rows, {.machine = &machine, .nodes = {3}, .stock_only = true});
+  const double measured = tuning.jobs.at(0).predicted_gain.value().margin;
+  const double unmeasured = tuning.jobs.at(1).predicted_gain.value().margin;
+  EXPECT_GT(unmeasured, measured * 1.05);
+  EXPECT_LT(unmeasured, 1.5);
+}
+
 TEST(Tune, AProtocolThatDepartsFromTheModelAtTwoRanksChangesOnlyThatJob) {
   Machine machine = preset("mi300x");
   machine.performance.metered.reset();  // logs are held against the costs that were fitted to logs
@@ -182,7 +193,8 @@ TEST(Tune, AProtocolThatDepartsFromTheModelAtTwoRanksChangesOnlyThatJob) {
 }
 
 TEST(Tune, TheModelFillsSizesAndNodeCountsAndSaysSo) {
-  const Machine machine = preset("mi355x");
+  Machine machine = preset("mi355x");
+  machine.performance.metered.reset();  // the rows stand for logs, whose step costs the model takes
   const auto sweep = [&](int nodes, Bytes first) {
     Rows rows = modelled_rows({machine, nodes, 4}, {Algorithm::ring, Algorithm::tree}, first);
     // The cluster's trees are slower than the machine file knows.
@@ -192,7 +204,8 @@ TEST(Tune, TheModelFillsSizesAndNodeCountsAndSaysSo) {
   const Tuning tuning = tune(sweep(2, 16_MiB), {.machine = &machine, .nodes = {2, 6}});
   ASSERT_EQ(tuning.jobs.size(), 2U);
   EXPECT_TRUE(tuning.jobs[0].rule.bands.front().predicted);
-  EXPECT_THAT(band_names(tuning.jobs[0].rule), Contains("ring/simple"));
+  EXPECT_THAT(band_names(tuning.jobs[0].rule),
+              Contains(testing::AnyOf("ring/ll128", "ring/simple")));  // they tie on these nodes
   EXPECT_TRUE(std::ranges::all_of(tuning.jobs[1].rule.bands, &Band::predicted));
   EXPECT_LT(loss_against(tuning.jobs[0].rule, sweep(2, 1_KiB)), 1.01);
   EXPECT_LT(loss_against(tuning.jobs[1].rule, sweep(6, 1_KiB)), 1.01);

@@ -4,6 +4,7 @@
 #include "base/tokens.hpp"
 #include "model/names.hpp"
 #include "tests/support/program.hpp"
+#include "tests/support/schedules.hpp"
 
 namespace lockstep {
 namespace {
@@ -13,8 +14,9 @@ using testing::Each;
 using testing::HasSubstr;
 
 /// One column of the CSV that a command prints.
-std::vector<double> column_from(const std::string& arguments, std::string_view name) {
-  const auto [status, out, err] = test::run_lockstep(arguments + " --format csv");
+std::vector<double> column_from(const std::string& arguments, std::string_view name,
+                                const std::string& variables = "") {
+  const auto [status, out, err] = test::run_lockstep(arguments + " --format csv", variables);
   EXPECT_EQ(status, 0) << arguments << ": " << err;
   Lines lines(out);
   const Tokens header = split_list(lines.next().value_or(""), ',');
@@ -37,6 +39,35 @@ TEST(SimCommand, PredictsAMeasuredMi300xWithinTenPercent) {
               AllOf(testing::SizeIs(8), Each(testing::DoubleNear(0, 10)), Each(testing::Ne(-1))));
 }
 
+TEST(ReplayCommand, AScheduleTakesTheCallsThatItFits) {
+  const test::Scratch folder;
+  const std::string schedule = folder.path("pairs.xml");
+  const std::string workload = folder.path("step.workload");
+  write_file(schedule, test::all_pairs_schedule(8, 1));
+  write_file(workload, "lockstep-workload 1\nallreduce 64K\nallgather 64K\nalltoall 64K\n");
+  const std::string flags = " --machine mi300x --schedule " + schedule;
+  const std::vector<double> times = column_from("replay " + workload + flags, "alone_us");
+  EXPECT_EQ(times.at(0), column_from("sim allreduce --bytes 64K" + flags, "time_us").at(0));
+  const std::vector<double> usual = column_from("replay --machine mi300x " + workload, "alone_us");
+  EXPECT_NE(times.at(0), usual.at(0));
+  EXPECT_EQ(times.at(1), usual.at(1));
+  EXPECT_THAT(test::run_lockstep("replay --nodes 2 " + workload + flags).err,
+              HasSubstr("fits no call"));
+
+  // The variables yield to it where it fits, and hold elsewhere.
+  const std::string ring = "NCCL_ALGO=ring NCCL_PROTO=Simple";
+  const double by_ring = column_from("replay --machine mi300x " + workload, "alone_us", ring).at(1);
+  EXPECT_NE(by_ring, usual.at(1));
+  const std::vector<double> both =
+      column_from("replay --in-place " + workload + flags, "alone_us", ring);
+  EXPECT_EQ(both.at(0), times.at(0));
+  EXPECT_EQ(both.at(1), by_ring);
+
+  const std::string step = "step --model llama3-8b --layers 2 --tp 8 --no-seq-parallel";
+  EXPECT_NE(column_from(step + flags, "predicted_s"),
+            column_from(step + " --machine mi300x", "predicted_s"));
+}
+
 TEST(SimCommand, StockPredictsRcclWithARange) {
   for (const char* job :
        {"allreduce --machine mi300x -b 1K -e 256K -f 4 --measured {}/mi300x-rocmblog.csv",
@@ -50,6 +81,18 @@ TEST(SimCommand, StockPredictsRcclWithARange) {
     EXPECT_THAT(column_from(command, "time_low_us"), testing::Pointwise(testing::Lt(), measured));
     EXPECT_THAT(column_from(command, "time_high_us"), testing::Pointwise(testing::Gt(), measured));
   }
+}
+
+TEST(SimCommand, OneThreadForManyGpusSetsAFloor) {
+  const test::Scratch scratch;
+  const std::string sweep =
+      "sim allreduce --stock -b 1K -e 1G -f 1048576 --machine " +
+      scratch.write("m.toml", "version = 1\npreset = 'a100'\nperformance.enqueue_us = 10");
+  const std::vector<double> alone = column_from(sweep, "time_us");
+  EXPECT_THAT(column_from(sweep + " --gpus-per-thread 8", "time_us"),
+              testing::ElementsAre(80, alone.at(1)));
+  EXPECT_THAT(test::run_lockstep(sweep + " --gpus-per-thread 9").err,
+              HasSubstr("cannot drive 9 GPUs"));
 }
 
 TEST(SimCommand, ResidualsCorrectTheirOwnLibraryAndAreDrawnAsARange) {
@@ -195,7 +238,7 @@ TEST(SimCommand, BadInputExitsWithTwoAndNamesTheCause) {
       {"allreduce --nodes 1,2 --trace t.json", "--trace takes one shape"},
       {"allreduce --nodes 128 --algo ring --proto simple --channels 64 --exact",
        "it would take about"},
-      {"alltoall --nodes 1024 --algo direct --proto simple", "it would need about"},
+      {"reducescatter --nodes 1024 --algo direct --proto simple", "it would need about"},
   };
   for (const auto& [arguments, cause] : cases) {
     const auto [status, out, err] =

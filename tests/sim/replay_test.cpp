@@ -16,7 +16,8 @@ class Replaying : public testing::Test {
  protected:
   JobReplay run(const std::string& statements, const RunOptions& options = {}) {
     workload_ = parse_workload("lockstep-workload 2\n" + statements, "step");
-    const Planner by_ring = [](const Topology& where, const WorkloadOperation& what) {
+    const Planner by_ring = [this](const Topology& where, const WorkloadOperation& what) {
+      ++planned_;
       return Planned{
           {}, [&](Rank rank) {
             const int ranks = where.ranks();
@@ -41,6 +42,7 @@ class Replaying : public testing::Test {
   }
 
   Replay whole_;
+  int planned_ = 0;
   Topology topology_{test::mesh_machine(1), 4, 1};
   Workload workload_;
   double call_ =
@@ -52,6 +54,23 @@ TEST_F(Replaying, AStreamRunsInOrder) {
   EXPECT_NEAR(step.step.count(), 1000 + 2 * call_, 0.01);
   EXPECT_NEAR(step.exposed.count(), 2 * call_, 0.01);
   EXPECT_THAT(step.bottleneck, HasSubstr("allreduce on line 4, bound by node 0 NIC 0"));
+}
+
+TEST_F(Replaying, OneRunServesLikeRailsAndNotASlowerOne) {
+  Machine machine = test::mesh_machine(3);
+  machine.nics[2].rate = Rate::gb_per_s(40);
+  topology_ = {machine, 4, 3};
+  const std::string step = "group rail size=4 stride=3\nallreduce 256M group=rail";
+  const auto summary = [&](const std::string& statements, Method method) {
+    planned_ = 0;
+    const JobReplay job = run(statements, {.method = method});
+    return std::pair(std::round(job.step.count() / 100), job.bottleneck);
+  };
+  const auto exact = summary(step, Method::exact);
+  EXPECT_EQ(planned_, 3);
+  EXPECT_EQ(summary(step, Method::folded).first, exact.first);
+  EXPECT_EQ(planned_, 2);
+  EXPECT_THAT(summary(step + " on=1,4,7,10", Method::folded).second, HasSubstr("NIC 1"));
 }
 
 TEST_F(Replaying, ComputationHidesACallOnAnotherStream) {
@@ -184,6 +203,33 @@ TEST_F(Replaying, TheCulpritMayBeALinkThatTheLastRankNeverUses) {
   EXPECT_EQ(step.last_rank, Rank{0});
   EXPECT_THAT(step.bottleneck, HasSubstr("allreduce on line 3, bound by node 3 NIC 0"));
   EXPECT_EQ(step.breakdown.straggler, std::nullopt);
+}
+
+TEST(ReplayingOnLikeNodes, OneNodeIsPlannedAndTheStepIsTheSame) {
+  const Topology topology(test::mesh_machine(2), 40, 2);
+  const Workload workload = parse_workload(
+      "lockstep-workload 2\ngroup rails stride=2\nallgather 40M group=rails\n"
+      "reducescatter 80M stream=side",
+      "step");
+  const auto replay = [&](bool circulant, int& plans) {
+    const Planner direct = [&](const Topology& where, const WorkloadOperation& what) {
+      const auto plan_of = [&](Rank rank) {
+        ++plans;
+        return plan(where,
+                    benchmark_call(*what.collective, what.bytes, what.type, where.ranks(), rank),
+                    {Algorithm::direct}, rank);
+      };
+      return Planned{.plan_of = plan_of, .circulant = circulant};
+    };
+    return Replayer(direct, {}).replay(topology, workload);
+  };
+  int few = 0;
+  int all = 0;
+  const Replay by_one = replay(true, few);
+  const Replay by_all = replay(false, all);
+  EXPECT_LT(few, all / 5);
+  EXPECT_NEAR(by_one.step() / by_all.step(), 1, 0.01);
+  EXPECT_EQ(by_one.links[0].bytes, by_all.links[0].bytes);
 }
 
 TEST_F(Replaying, ASlowGpuIsNamed) {

@@ -41,6 +41,38 @@ TEST(Simulator, OneStepTakesLaunchWorkAndLatency) {
   EXPECT_NEAR(result.time.count(), 5 + 0.9 + 1 + 0.9, 0.25);
 }
 
+TEST(Simulator, LlCutsThroughInsideANodeAndNotThroughAProxy) {
+  const auto exchange = [](int nodes) {
+    Machine machine = test::mesh_machine(2);
+    machine.performance.protocols.ll.network = machine.performance.protocols.ll.gpu_link;
+    return simulate({machine, nodes, 2 / nodes}, Collective::allgather, Bytes{32'000},
+                    DataType::int8, {.protocol = Protocol::ll, .channels = 1})
+        .time.count();
+  };
+  // The receiver needs 1.28 us for all 32,000 B on the wire, and waits only 1 us for them.
+  EXPECT_NEAR(exchange(2) - exchange(1), 1, 0.1);
+}
+
+double folded_over_exact_allgather(const Topology& topology, Bytes size, Choice choice) {
+  const auto time = [&](Method method) {
+    return simulate(topology, Collective::allgather, size, DataType::float32, choice,
+                    {.method = method})
+        .time;
+  };
+  return time(Method::folded) / time(Method::exact);
+}
+
+TEST(Simulator, FoldingTellsAReceiveFromANodeFromOneInsideIt) {
+  const Choice ring{.protocol = Protocol::ll, .channels = 1};
+  EXPECT_NEAR(folded_over_exact_allgather(mesh_job(4, 4), 256_KiB, ring), 1, 1e-3);
+}
+
+TEST(Simulator, EqualTransfersOfAStepTakeAsLongInOneFlow) {
+  // One node stands for all 40, so a step's transfers have one route, whose NIC sets their time.
+  const Choice direct{.algorithm = Algorithm::direct, .channels = 1};
+  EXPECT_NEAR(folded_over_exact_allgather(mesh_job(40, 1), 1_MiB, direct), 1, 1e-3);
+}
+
 TEST(Simulator, ARingGetsTheBandwidthOfTheLinksThatItCanUse) {
   // A link is idle only in the last step of each pass, which receives and does not send.
   const auto nearly_all_of = [](double rate) {

@@ -244,6 +244,7 @@ TEST(StepCommand, ASavedFitPredictsAsTheFitDid) {
               testing::ElementsAre(testing::DoubleNear(0.05, 0.001), testing::Gt(0.05)));
   EXPECT_THAT(predicted(test::run_lockstep(step + " --machine " + scratch.path("mine.toml")).out),
               testing::Pointwise(testing::DoubleNear(1e-5), predicted(fitted.out)));
+  EXPECT_EQ(load_machine(scratch.path("mine.toml")).compute.fitted_runs, 1);
 }
 
 TEST(StepCommand, ShowsTheSpreadOfEcmpAndATimeline) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/files.hpp"
+#include "model/machine/machine_file.hpp"
 #include "tests/support/program.hpp"
 
 namespace lockstep::sim {
@@ -40,6 +41,56 @@ broadcast 1024 dtype=float root=1 group=ends stream=main
   EXPECT_EQ(workload_text(parse_workload(expected, "step")), expected);
 }
 
+TEST(WorkloadFile, KernelsAreWrittenBackAndKeptApartBetweenJobs) {
+  const std::string text = R"(lockstep-workload 2
+ranks 1
+kernel up matmul=8x16x32 batch=2 dtype=float
+kernel scores attention=4x128x256x64 mask=causal pass=backward
+kernel adam memory=4096 of=weights
+compute kernels=2*up,scores,adam stream=main
+)";
+  const Workload first = parse_workload(text, "first");
+  EXPECT_EQ(workload_text(first), text);
+
+  const Workload second = workload_of("ranks 1\nkernel up memory=1G\ncompute kernels=up");
+  const Machine machine = load_machine("mi300x");
+  const Workload both =
+      parse_workload(workload_text(side_by_side(std::vector{first, second})), "both");
+  EXPECT_THAT(durations_on(machine, both),
+              ElementsAre(durations_on(machine, first)[0], durations_on(machine, second)[0]));
+}
+
+TEST(WorkloadFile, KernelsTakeWhatTheMachinesPeaksAllow) {
+  Machine machine = load_machine("mi300x");
+  machine.performance.memory_rate = {1e12};
+  machine.compute = {.matrix_tflops = 1000,
+                     .fp8_tflops = 2000,
+                     .fp32_tflops = 100,
+                     .units = 0,
+                     .matrix_efficiency = 1,
+                     .fp8_efficiency = 1,
+                     .half_depth = 0,
+                     .attention_efficiency = 1,
+                     .traffic_factor = 1,
+                     .weight_traffic_factor = 2,
+                     .kernel_us = 0,
+                     .host_us = 0};
+  const std::pair<const char*, double> cases[] = {
+      {"matmul=10000x10000x10000", 2000},
+      {"matmul=10000x10000x10000 batch=3 dtype=fp8", 3000},
+      {"matmul=10000x10000x10000 dtype=float", 20'000},
+      {"matmul=1x10000x10000", 200.04},  // it only reads the large matrix
+      {"attention=10x10000x10000x128", 512},
+      {"attention=10x10000x10000x128 mask=causal pass=backward", 640 * 1.0256},
+      {"memory=1000000", 1},
+      {"memory=1000000 of=weights", 2},
+  };
+  for (const auto& [kernel, us] : cases) {
+    const Workload workload = workload_of(fmt::format("kernel k {}\ncompute kernels=4*k", kernel));
+    EXPECT_NEAR(durations_on(machine, workload)[0].count(), 4 * us, 1e-6) << kernel;
+  }
+}
+
 TEST(WorkloadFile, IsReadHoweverItWasSaved) {
   const char* untidy =
       "\xEF\xBB\xBF# a title\r\n\r\nLockstep-Workload\t1\r\n  All_Reduce 1m DType=Half \r\nCOMPUTE "
@@ -61,6 +112,15 @@ TEST(WorkloadFile, AnErrorNamesTheLineAndTheCause) {
       {"repeat 2\ncompute 1ms", "step:2: this 'repeat' has no 'end'"},
       {"repeat 9999\nrepeat 9999\ncompute 1ms\nend\nend", "step:6: this makes 99980001 operations"},
       {"group a ranks=1,1", "step:2: this lists rank 1 twice"},
+      {"kernel k", "step:2: 'kernel' needs matmul=, attention= or memory="},
+      {"kernel k matmul=8x8", "step:2: expected ROWSxCOLUMNSxDEPTH, not '8x8'"},
+      {"kernel k matmul=8x-8x8", "step:2: expected ROWSxCOLUMNSxDEPTH"},
+      {"kernel k matmul=8x0x8", "step:2: a kernel's size must be a number from 1"},
+      {"kernel k matmul=8x8x8 memory=1M", "step:2: 'kernel' has no option 'memory'"},
+      {"kernel k attention=1x8x8x8 mask=sliding", "step:2: mask must be 'none' or 'causal'"},
+      {"kernel k memory=1M\nkernel K memory=2M", "step:3: there is already a kernel 'K'"},
+      {"compute kernels=2*k", "step:2: no kernel 'k' is defined above"},
+      {"kernel k memory=1M\ncompute 1ms kernels=k", "step:3: 'compute' has either a time or"},
       {"send 1M", "step:2: 'send' needs to="},
       {"on 3-1", "step:2: the end of a range must be a number from 3"},
       {"on 0-3\ncompute 1ms", "step:2: this 'on' has no 'end'"},

@@ -140,6 +140,13 @@ std::vector<std::string> conclusions(const Calibration& calibration) {
   }
   if (calibration.machine.accuracy.stock && !calibration.residuals.empty())
     lines.push_back(stock_line(calibration.machine.stock));
+  if (const Machine& machine = calibration.machine;
+      machine.stock.nics > 0 && machine.stock.nics < std::ssize(machine.nics)) {
+    lines.push_back(
+        fmt::format("predictions of Lockstep use all {} NICs: if a node has fewer, start from a "
+                    "machine that says so",
+                    machine.nics.size()));
+  }
   for (const bool left_out : {false, true}) {
     const ErrorSummary errors = errors_of(calibration, left_out);
     if (errors.points == 0) continue;

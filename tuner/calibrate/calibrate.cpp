@@ -17,10 +17,12 @@ namespace {
 std::vector<const Parameter*> free_parameters(std::span<const std::string> taken,
                                               std::span<const std::string> held) {
   for (const std::string& name : held) {
-    if (name == kStockSetup || std::ranges::count(parameters(), name, &Parameter::name) > 0)
+    if (name == kStockSetup || name == kStockVersion ||
+        std::ranges::count(parameters(), name, &Parameter::name) > 0)
       continue;
     throw BadInput(
-        "cannot hold '{}': expected stock, or a key of [performance], such as simple.lane_gb_per_s",
+        "cannot hold '{}': expected stock, stock.library, or a key of [performance], such as "
+        "simple.lane_gb_per_s",
         name);
   }
   std::vector<const Parameter*> free;
@@ -148,7 +150,7 @@ Calibration calibrate(const Machine& start, const Dataset& data,
 
   Fit fitted;
   if (!observations.empty()) {
-    weigh(observations);
+    weigh(observations, stock && std::ranges::count(options.held, kStockSetup) == 0);
     fitted = fit(machine, free, variations_of(machine, stock, observations, options.held), observer,
                  observations);
     machine.calibrated = range_of(observations);

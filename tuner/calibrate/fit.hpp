@@ -14,8 +14,7 @@ struct Fit {
 
 /// Moves the `free` parameters of `machine`, and takes those `variations` that fit the observations
 /// clearly better.
-Fit fit(Machine& machine, std::span<const Parameter* const> free,
-        std::span<const Variation> variations, Observer& observer,
-        std::vector<Observation> observations);
+Fit fit(Machine& machine, std::span<const Parameter* const> free, const Variations& variations,
+        Observer& observer, std::vector<Observation> observations);
 
 }  // namespace lockstep::tuner

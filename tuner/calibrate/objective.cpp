@@ -12,6 +12,8 @@
 #include <cmath>
 #include <map>
 
+#include "base/progress.hpp"
+
 namespace lockstep::tuner {
 namespace {
 
@@ -69,6 +71,7 @@ struct Prediction {
 /// `figures` come from Objective::around().
 Prediction predict_observation(const Observation& observation, std::span<const Performance> figures,
                                std::span<const Parameter* const> free) {
+  stop_if_interrupted();
   const Time time = observation.demand.time(figures.front());
   Prediction prediction{std::log(time / observation.row.time),
                         std::vector<double>(figures.size() - 1)};
@@ -151,6 +154,19 @@ class Objective::Problem final : ceres::EvaluationCallback {
 
   ceres::Problem& get() { return problem_; }
 
+  /// A shift that lies exactly on its bound has no slope from the bound's penalty. If the objective
+  /// falls beyond that bound, every step would cross it and be refused, and no other shift could
+  /// move either. So such a shift starts a hair outside, where the penalty holds it.
+  void step_off_bounds() {
+    constexpr double kHair = 1e-9;
+    std::vector<double> gradient;
+    problem_.Evaluate({}, nullptr, nullptr, &gradient, nullptr);
+    for (std::size_t i = 0; i < shifts_.size(); ++i) {
+      const double downhill = shifts_[i] - std::copysign(kHair, gradient[i]);
+      if (objective_.bounded(i, downhill) != downhill) shifts_[i] = downhill;
+    }
+  }
+
   void PrepareForEvaluation(bool with_slopes, bool) override {
     const std::vector<Performance> figures = objective_.around(shifts_, with_slopes);
     std::ranges::transform(objective_.observations_, predictions_.begin(),
@@ -207,6 +223,7 @@ Performance Objective::performance_at(const Shifts& shifts) const {
 
 Minimum Objective::descend(Shifts from, double noise, int steps) const {
   Problem problem(*this, from, noise);
+  problem.step_off_bounds();
   ceres::Solver::Options options;
   options.linear_solver_type = ceres::DENSE_NORMAL_CHOLESKY;
   options.max_num_iterations = steps;

@@ -14,6 +14,9 @@ namespace {
 
 /// A row that says how it ran is better evidence than one that leaves it to be guessed.
 constexpr double kGuessedWeight = 0.5;
+/// Sends and receives say nothing of the library's tuning model, and can be slow for reasons that
+/// the cost model lacks. They must not decide how the rings and trees beside them are read.
+constexpr double kMessagesWeight = 0.25;
 /// The most that the rows of one job shape weigh together.
 constexpr double kWeightOfShape = 100;
 
@@ -75,14 +78,15 @@ Observation Observer::observation_of(const Topology& job, const Measurement& row
       benchmark_call(row.collective, row.bytes, DataType::uint8, job.ranks(), Rank{0});
   const Choice choice = choice_behind(job, row, call, stock_);
   const std::optional<StockSlicing>& slicing = job.capabilities().stock;
+  const std::size_t nics = job.machine().nics.size();
   std::vector<Known>& known = known_[{row.nodes, row.ranks, row.collective, row.bytes}];
   for (const Known& earlier : known) {
-    if (earlier.choice == choice && earlier.slicing == slicing)
+    if (earlier.choice == choice && earlier.slicing == slicing && earlier.nics == nics)
       return {row, choice, earlier.demand};
   }
   if (const std::optional<std::string> why = obstacle(job, call, choice))
     throw BadInput("{}", *why);
-  known.push_back({choice, slicing, Demand(job, call, choice)});
+  known.push_back({choice, slicing, nics, Demand(job, call, choice)});
   return {row, choice, known.back().demand};
 }
 
@@ -135,10 +139,12 @@ std::vector<Observation> Observer::observe_again(const Machine& machine,
   return observations;
 }
 
-void weigh(std::span<Observation> observations) {
+void weigh(std::span<Observation> observations, bool seeks_setup) {
   const auto shape = [](const Measurement& row) { return std::pair(row.nodes, row.ranks); };
   std::set<std::pair<int, int>> has_forced_rows;
+  bool only_messages = true;
   for (const Observation& observation : observations) {
+    only_messages &= !is_stock(observation.row.collective);
     if (observation.row.choice()) has_forced_rows.insert(shape(observation.row));
   }
   std::map<std::pair<int, int>, double> totals;
@@ -146,6 +152,8 @@ void weigh(std::span<Observation> observations) {
     const Measurement& row = observation.row;
     const bool guessed = !row.algorithm && has_forced_rows.contains(shape(row));
     observation.weight = guessed ? kGuessedWeight : 1;
+    if (seeks_setup && !is_stock(row.collective) && !only_messages)
+      observation.weight *= kMessagesWeight;
     totals[shape(row)] += observation.weight;
   }
   for (Observation& observation : observations) {

@@ -45,6 +45,7 @@ class Observer {
   struct Known {
     Choice choice;
     std::optional<StockSlicing> slicing;
+    std::size_t nics;
     Demand demand;
   };
 
@@ -59,6 +60,7 @@ class Observer {
 };
 
 /// Makes each job shape count alike however many rows it has, and larger jobs count for more.
-void weigh(std::span<Observation> observations);
+/// With `seeks_setup`, the fit also has to find the stock library's version and setup.
+void weigh(std::span<Observation> observations, bool seeks_setup);
 
 }  // namespace lockstep::tuner

@@ -22,6 +22,9 @@ struct Change {
   std::optional<double> ratio;  ///< of the new time to the old, as a geometric mean
   std::string before;           ///< the winner, or the time at the size that changed most
   std::string after;
+  /// The 80% range of a ratio that is predicted.
+  std::optional<double> ratio_low;
+  std::optional<double> ratio_high;
 
   bool regression() const { return kind == Kind::slower || kind == Kind::wrong; }
 };

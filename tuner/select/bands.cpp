@@ -102,8 +102,8 @@ class BandRanking {
     if (now() > first || topology_.nodes() == 1) return;
     while (try_channels(standing, even(now() / 2))) {
     }
-    // Some algorithms take another shape on one channel.
-    if (now() > 3) try_channels(standing, 1);
+    // A tree with a root takes another shape on one channel.
+    if (now() > 3 && has_root(call_.collective)) try_channels(standing, 1);
   }
 
   const Topology& topology_;

@@ -3,6 +3,8 @@
 #include "model/algorithms/planner.hpp"
 #include "tuner/stock/library.hpp"
 
+#include "base/progress.hpp"
+
 namespace lockstep::tuner {
 
 void JobOptions::ask_for_algorithms(std::string list) {
@@ -41,23 +43,28 @@ JobOptions JobOptions::forcing(Choice choice) const {
 }
 
 Settings JobOptions::read_settings() const {
-  // A variable that an option replaces is not read, so it may be malformed.
   std::vector<std::string> skipped;
   Variables variables = environment_variables(&skipped);
-  if (!algorithms.empty()) variables.erase("NCCL_ALGO");
+  return settings_from(std::move(variables), std::move(skipped));
+}
+
+Settings JobOptions::settings_from(Variables variables, std::vector<std::string> skipped) const {
+  // A variable that an option replaces is not read, so it may be malformed.
+  const bool only_schedule = !schedule.empty() && !schedule_where_it_fits;
+  if (!algorithms.empty() || only_schedule) variables.erase("NCCL_ALGO");
   if (!protocols.empty()) variables.erase("NCCL_PROTO");
   if (!table.empty()) {
     variables.erase("LOCKSTEP_TABLE");
     variables.erase("NCCL_TUNER_CONFIG_FILE");
   }
-  if (!schedule.empty()) {
-    variables.erase("NCCL_ALGO");
-    variables.erase("LOCKSTEP_SCHEDULES");
-  }
+  if (!schedule.empty()) variables.erase("LOCKSTEP_SCHEDULES");
   Settings settings = applied_to(Settings::from(variables, std::move(skipped)));
   if (!table.empty()) settings.use_table(table);
   if (!schedule.empty()) {
     settings.loaded_schedules = std::make_shared<std::vector<Schedule>>(1, load_schedule(schedule));
+    settings.schedule_by_flag = true;
+  }
+  if (only_schedule) {
     settings.algorithms =
         Forced::by_flag("--schedule", name_of(Algorithm::schedule), parse_algorithms);
     settings.algorithms.origin = "--schedule";
@@ -95,11 +102,10 @@ Call Job::call(Collective collective, Bytes size, Rank rank) const {
   }
   if (size > kMaxBytes) throw BadInput("{} is more than {}", readable(size), readable(kMaxBytes));
   Call made = options_.call(collective, size, topology_.ranks(), rank);
-  const Settings& settings = selector_.settings();
-  if (options_.in_place && !in_place_overlay(made, rank))
+  if (options_.in_place && !options_.schedule_where_it_fits && !in_place_overlay(made, rank))
     throw BadInput("{} cannot run in place", collective);
-  if (selector_.has_schedule_for(made) || !options_.schedule.empty())
-    made.in_place = options_.runs_in_place(settings) ? InPlace::yes : InPlace::no;
+  if (selector_.has_schedule_for(made))
+    made.in_place = options_.runs_in_place(selector_.settings()) ? InPlace::yes : InPlace::no;
   return made;
 }
 
@@ -121,10 +127,7 @@ Outlook Job::outlook(Collective collective, Bytes size) const {
   // putsignal is no call, and always runs on the copy engines.
   const Choice made =
       collective == Collective::putsignal ? Choice{Algorithm::ce} : select(collective, size).choice;
-  return outlook_for(
-      topology_.machine(),
-      {collective, made.algorithm, made.protocol, topology_.nodes(), topology_.ranks(), size},
-      selector_.settings().stock);
+  return selector_.outlook(collective, size, made);
 }
 
 Choice Job::choice(Collective collective, Bytes size) const {
@@ -144,6 +147,7 @@ Proof Job::prove(Collective collective, Bytes size, Depth depth) const {
   std::vector<std::vector<Call>> groups;
   std::vector<Plan> plans;
   for (int rank = 0; rank < topology_.ranks(); ++rank) {
+    stop_if_interrupted();
     SelectedCall selected = select(collective, size, Rank{rank});
     plans.push_back(lockstep::plan(topology_, selected.call, selected.choice, Rank{rank}));
     groups.push_back({std::move(selected.call)});

@@ -16,8 +16,9 @@ struct JobOptions {
   std::string algorithms;  ///< a list as the user wrote it; empty for any
   std::string protocols;
   std::optional<int> channels;
-  std::string table;     ///< a path; empty for the environment's table
-  std::string schedule;  ///< the path of one that takes the place of every algorithm
+  std::string table;                    ///< a path; empty for the environment's table
+  std::string schedule;                 ///< the path of one that takes the place of every algorithm
+  bool schedule_where_it_fits = false;  ///< other calls are selected as usual, not refused
   DataType type = DataType::float32;
   Operator op = Operator::sum;
   int root = 0;
@@ -40,7 +41,10 @@ struct JobOptions {
   /// These options, with the lists naming only that choice.
   JobOptions forcing(Choice choice) const;
 
-  /// Reads the environment and the table, and applies these options. Throws BadInput.
+  /// Reads the variables and the table, and applies these options. `skipped` is as
+  /// environment_variables() fills it. Throws BadInput.
+  Settings settings_from(Variables variables, std::vector<std::string> skipped = {}) const;
+  /// Likewise, from the environment.
   Settings read_settings() const;
   /// Applies the lists and the channels to settings that have been read.
   Settings applied_to(Settings settings) const;
@@ -72,7 +76,7 @@ class Job {
 
   /// Rank 0's choice, with the channels that its plan has.
   Choice choice(Collective collective, Bytes size) const;
-  /// What the machine's calibration says of a prediction. Plans carry its correction.
+  /// Of the call's choice. Plans carry its correction.
   Outlook outlook(Collective collective, Bytes size) const;
   Explanation explain(Collective collective, Bytes size) const;
   /// Verifies the plans of all ranks. Throws Failure if they are wrong.

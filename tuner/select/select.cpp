@@ -37,6 +37,7 @@ Situation job_situation(const Topology& topology, const Settings& settings) {
       machine.capabilities.ll128_line > 0_B &&
       (forced_choices(settings, Collective::sendrecv).protocols & member(Protocol::ll128)) != 0;
   const std::optional<bool> disabled = settings.direct_allgather_disable;
+  const bool net_ll = settings.alloc_p2p_net_ll_buffers.value_or(false);
   job.set(Fact::nodes, topology.nodes());
   job.set(Fact::ranks, topology.ranks());
   // Ranks may group their calls differently, so the size of a group is not a shared fact.
@@ -46,9 +47,10 @@ Situation job_situation(const Topology& topology, const Settings& settings) {
   job.set(Fact::partitioned, has_partitioned_gpus(topology));
   job.set(Fact::dda, settings.dda_enable);
   job.set(Fact::direct_allgather, !disabled ? Switch::unset : *disabled ? Switch::off : Switch::on);
-  job.set(Fact::p2p_ll128, settings.alloc_p2p_net_ll_buffers && has_ll128);
+  job.set(Fact::p2p_ll128, net_ll && has_ll128);
   job.set(Fact::p2p_ll_threshold_set, settings.thresholds.contains("NCCL_P2P_LL_THRESHOLD"));
-  job.set(Fact::p2p_net_ll, settings.alloc_p2p_net_ll_buffers);
+  job.set(Fact::p2p_net_ll, net_ll);
+  job.set(Fact::p2p_net_ll_set, settings.alloc_p2p_net_ll_buffers.has_value());
   return job;
 }
 
@@ -84,6 +86,13 @@ Selector::Selector(const Topology& topology, Settings settings)
   }
 }
 
+Outlook Selector::outlook(Collective collective, Bytes size, Choice choice) const {
+  return outlook_for(
+      topology_.machine(),
+      {collective, choice.algorithm, choice.protocol, topology_.nodes(), topology_.ranks(), size},
+      settings_.stock);
+}
+
 bool Selector::has_schedule_for(Call call) const {
   return std::ranges::any_of(settings_.schedules(), [&](const Schedule& schedule) {
     call.in_place = schedule.in_place ? InPlace::yes : InPlace::no;
@@ -114,13 +123,16 @@ Selector::Request Selector::request_for(const Call& call, const Message& message
 
 Selector::Request Selector::principal_request(const Call& call, Rank rank) const {
   if (!is_point_to_point(call.collective)) return request_for(call);
+  // Of equal messages, one that crosses the network takes longest.
+  const auto weight = [&](const Message& message) {
+    const bool exists = index(message.peer) >= 0 && index(message.peer) < topology_.ranks();
+    return std::tuple(message.peer != rank, message.bytes,
+                      exists && !topology_.same_node(rank, message.peer));
+  };
   Message principal{.peer = rank};
   for (const auto* messages : {&call.sends, &call.receives}) {
     for (const Message& message : *messages) {
-      if (std::pair(message.peer != rank, message.bytes) >
-          std::pair(principal.peer != rank, principal.bytes)) {
-        principal = message;
-      }
+      if (weight(message) > weight(principal)) principal = message;
     }
   }
   return request_for(call, principal, rank);
@@ -146,12 +158,17 @@ Choice Selector::remembered(const Request& request) const {
                 call.type,       call.op,
                 call.root,       call.registered,
                 call.in_place,   request.path};
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = chosen_.find(key); found != chosen_.end()) return found->second;
+  }
+  // Pricing a new band is slow, and must not hold up other threads. Two that race choose alike.
+  const Situation situation = situation_of(request);
+  const Choice choice = settings_.stock ? stock_choice(topology_, settings_, call, situation)
+                                        : decide(topology_, settings_, call, situation, bands_);
   const std::scoped_lock lock(mutex_);
-  if (const auto found = chosen_.find(key); found != chosen_.end()) return found->second;
   if (chosen_.size() == kMostRemembered) chosen_.clear();
-  if (settings_.stock)
-    return chosen_[key] = stock_choice(topology_, settings_, call, situation_of(request));
-  return chosen_[key] = decide(topology_, settings_, call, situation_of(request), bands_);
+  return chosen_[key] = choice;
 }
 
 Choice Selector::select(Call& call, Rank rank) const {

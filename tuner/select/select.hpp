@@ -55,6 +55,9 @@ class Selector {
   /// How select() comes to its result. It prices every candidate, so it is much slower.
   Explanation explain(const Call& call, Rank rank) const;
 
+  /// What the machine's calibration says of a prediction for that nominal size.
+  Outlook outlook(Collective collective, Bytes size, Choice choice) const;
+
   /// Whether a schedule is for the call, in place or out of place. Ranks must then agree on which.
   bool has_schedule_for(Call call) const;
 

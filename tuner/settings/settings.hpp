@@ -69,10 +69,11 @@ struct Settings {
   bool reproducible = false;
   std::shared_ptr<const Table> table;                             ///< the user's, if there is one
   std::shared_ptr<const std::vector<Schedule>> loaded_schedules;  ///< likewise
+  bool schedule_by_flag = false;  ///< it then outranks NCCL_ALGO and NCCL_PROTO where it fits
   Thresholds thresholds;
   bool dda_enable = true;
   std::optional<bool> direct_allgather_disable;
-  bool alloc_p2p_net_ll_buffers = false;
+  std::optional<bool> alloc_p2p_net_ll_buffers;
   Bytes p2p_net_chunk = 128_KiB;
   Bytes p2p_nvl_chunk = 512_KiB;
   Bytes p2p_pci_chunk = 128_KiB;

@@ -136,6 +136,7 @@ StockLibrary read_library(const std::string& name, std::string_view arch, bool a
       .ll_latency_factor = files.number("ll_latency_factor", 1),
       .rooted_ll_factor = files.number("rooted_ll_factor", 1),
       .ring_plateau = files.number("ring_plateau", 1),
+      .extra_crossings = files.number("extra_crossings", 0),
       .two_node_tree_factor = files.number("two_node_tree_factor", 1),
       .tree_share = files.three("tree_share", 1),
       .tree_limit = files.three("tree_limit", kNoLimit),
@@ -153,6 +154,20 @@ StockLibrary read_library(const std::string& name, std::string_view arch, bool a
     library.rules.push_back(parse_table_toml(file.contents, file.name));
   }
   return library;
+}
+
+/// Leaves the node only the NICs that the library uses. It gives each a pair of channels, one for
+/// each tree. Consecutive channels leave by consecutive GPUs, so pairs of GPUs take turns.
+void drop_unused_nics(Machine& machine) {
+  const int used = machine.stock.nics;
+  if (used == 0 || used >= std::ssize(machine.nics)) return;
+  machine.nics.resize(used);
+  std::erase_if(machine.degraded, [&](const DegradedPart& part) { return part.nic >= used; });
+  if (machine.interconnect == Interconnect::pcie) return;  // its GPUs' places shape its rings
+  const int sharing = used <= std::ssize(machine.gpus) / 2 ? 2 : 1;
+  for (int nic = 0; nic < used; ++nic) machine.nics[nic].attachment = {.pcie_switch = nic};
+  for (int gpu = 0; gpu < std::ssize(machine.gpus); ++gpu)
+    machine.gpus[gpu] = {.pcie_switch = gpu / sharing % used};
 }
 
 }  // namespace
@@ -194,6 +209,7 @@ const StockLibrary& stock_library(const Machine& machine) {
 Topology as_stock(const Topology& topology, const Settings& settings) {
   Machine machine = topology.machine();
   const StockLibrary& library = stock_library(machine);
+  drop_unused_nics(machine);
   Capabilities& capabilities = machine.capabilities;
   capabilities.fifo_bytes = library.fifo_bytes;
   capabilities.channels = library.send_channels;

@@ -63,6 +63,7 @@ struct StockLibrary {
   double ll_latency_factor = 1;
   double rooted_ll_factor = 1;
   double ring_plateau = 1;
+  double extra_crossings = 0;
   double two_node_tree_factor = 1;
   ByNodes tree_share{};
   ByNodes tree_limit{};

@@ -45,7 +45,6 @@ TuningModel::TuningModel(const Topology& topology)
   if (topology.nodes() == 1 || machine.nics.empty()) return;
 
   nics_ = std::max(static_cast<int>(machine.nics.size()) * std::min(local_ranks_, gpus) / gpus, 1);
-  if (machine.stock.nics > 0) nics_ = std::min(nics_, machine.stock.nics);
   const Rate path = machine.stock.nic_rate > Rate{}
                         ? machine.stock.nic_rate
                         : std::ranges::max(machine.nics, {}, &Nic::rate).rate;
@@ -134,7 +133,8 @@ double TuningModel::latency(Collective collective, Bytes bytes, Choice choice) c
   if (has_root(collective)) return own.base_us + (nodes == 1 ? local : own.network_us);
 
   const bool allreduce = collective == Collective::allreduce;
-  const int crossings = (allreduce ? 2 : 1) * (nodes - 1);
+  const double crossings =
+      allreduce && nodes > 1 ? 2 * (nodes - 1) + library_.extra_crossings : nodes - 1;
   if (nodes > 1) local = std::max(local, library_.proxy_us[choice.protocol]);
   const double sum = own.base_us + crossings * network +
                      (ring_steps(collective, topology_.ranks()) - crossings) * local;

@@ -38,6 +38,7 @@ enum class Fact : std::uint8_t {
   p2p_ll128,
   p2p_ll_threshold_set,
   p2p_net_ll,
+  p2p_net_ll_set,
 };
 
 constexpr bool is_count(Fact fact) { return fact >= Fact::nodes && fact <= Fact::pipe_ops; }
@@ -58,10 +59,10 @@ template <>
 struct lockstep::Spelling<lockstep::tuner::Fact> {
   static constexpr std::string_view what = "condition";
   static constexpr std::array names{
-      "collective", "dtype",       "op",       "path",       "direct_allgather",
-      "nodes",      "ranks",       "pipe_ops", "registered", "all_xgmi",
-      "ainic",      "partitioned", "dda",      "p2p_ll128",  "p2p_ll_threshold_set",
-      "p2p_net_ll"};
+      "collective", "dtype",         "op",       "path",       "direct_allgather",
+      "nodes",      "ranks",         "pipe_ops", "registered", "all_xgmi",
+      "ainic",      "partitioned",   "dda",      "p2p_ll128",  "p2p_ll_threshold_set",
+      "p2p_net_ll", "p2p_net_ll_set"};
 };
 
 template <>

@@ -184,21 +184,30 @@ struct ChangedBand {
 /// most.
 void price_change(ChangedBand& band, ArmPrices& prices, double tolerance) {
   Change& change = band.change;
-  std::vector<double> ratios;
+  struct Ratio {
+    double value;
+    Range range;
+  };
+  std::vector<Ratio> ratios;
   for (const Bytes size : band.sizes()) {
-    const auto time = [&](const Arm& arm) {
-      return prices.time(band.probe.job(), band.probe[Fact::registered] != 0, arm, size);
+    const auto price = [&](const Arm& arm) {
+      return prices.price(band.probe.job(), band.probe[Fact::registered] != 0, arm, size);
     };
-    ratios.push_back(time(band.after) / time(band.before));
+    const ArmPrice before = price(band.before);
+    const ArmPrice after = price(band.after);
+    ratios.push_back({after.time / before.time, range_of_ratio(before, after)});
   }
-  const auto [lowest, highest] = std::ranges::minmax(ratios);
-  band.highest_ratio = highest;
-  const bool slower = highest > 1 + tolerance;
-  const bool faster = !slower && lowest * (1 + tolerance) < 1;
+  const auto [lowest, highest] = std::ranges::minmax(ratios, {}, &Ratio::value);
+  band.highest_ratio = highest.value;
+  const bool slower = highest.value > 1 + tolerance;
+  const bool faster = !slower && lowest.value * (1 + tolerance) < 1;
   change.kind = slower   ? Change::Kind::slower
                 : faster ? Change::Kind::faster
                          : Change::Kind::winner;
-  change.ratio = faster ? lowest : highest;
+  const auto [ratio, range] = faster ? lowest : highest;
+  change.ratio = ratio;
+  change.ratio_low = ratio * range.low;
+  change.ratio_high = ratio * range.high;
 }
 
 /// Sizes up to `last`, from where the stretch before ends.

@@ -17,7 +17,7 @@ struct TableComparison {
 
 /// Compares the tables in the situations at the edges of their rules' conditions. With a machine,
 /// a band whose predicted time moves by more than `tolerance` counts as slower or faster.
-/// Two tables in the tuner format are priced as for stock RCCL, which has only ring and tree.
+/// Two tables in the tuner format are priced as RCCL or NCCL would run them.
 TableComparison compare_tables(const Table& before, const Table& after, const Machine* machine,
                                double tolerance, const OnProgress& on_progress = {});
 

@@ -165,20 +165,22 @@ Topology topology_for(const Machine& machine, JobShape job) {
 
 JobModel::JobModel(const Machine* machine, JobShape job) : job_(job) {
   if (machine == nullptr) return;
-  Machine fitted = *machine;  // the model fills gaps between logs, so it takes the logs' step costs
-  fitted.performance.metered.reset();
-  topology_ = topology_for(fitted, job);
-  if (!stock_libraries_for(fitted.capabilities.arch).empty())
-    stock_topology_ = as_stock(*topology_, {.stock = true});
+  // The model fills gaps between logs, so it takes the logs' step costs, as --stock does.
+  const Settings stock{.stock = true};
+  topology_ = topology_for(stock.applied_to(*machine), job);
+  if (!stock_libraries_for(machine->capabilities.arch).empty())
+    stock_topology_ = as_stock(*topology_, stock);
 }
 
-std::optional<std::pair<ChoiceSet, double>> JobModel::stock_default(Bytes bytes) const {
+std::optional<StockDefault> JobModel::stock_default(Bytes bytes) const {
   if (!stock_topology_) return std::nullopt;
   Call call = benchmark_call(job_.collective, std::max(bytes, Bytes{1} * job_.ranks),
                              DataType::uint8, job_.ranks, Rank{0});
-  const Choice choice = Selector(*stock_topology_, {.stock = true}).select(call, Rank{0});
-  return std::pair(ChoiceSet::of(choice),
-                   std::log(predict(*stock_topology_, call, choice).time.count()));
+  const Selector selector(*stock_topology_, {.stock = true});
+  const Choice choice = selector.select(call, Rank{0});
+  return StockDefault{ChoiceSet::of(choice),
+                      std::log(predict(*stock_topology_, call, choice).time.count()),
+                      selector.outlook(job_.collective, bytes, choice).range};
 }
 
 std::optional<double> JobModel::log_time(const Arm& arm, Bytes bytes) const {

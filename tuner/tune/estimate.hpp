@@ -1,6 +1,7 @@
 // Times for what was not measured: an arm at another size, or a job on other nodes.
 #pragma once
 
+#include "model/cost/range.hpp"
 #include "model/machine/topology.hpp"
 #include "tuner/tune/bands.hpp"
 
@@ -8,6 +9,13 @@ namespace lockstep::tuner {
 
 /// The machine's nodes, with the job's ranks spread as evenly as they can be. Throws BadInput.
 Topology topology_for(const Machine& machine, JobShape job);
+
+/// What RCCL or NCCL takes by default.
+struct StockDefault {
+  ChoiceSet choices;
+  double log_time;
+  Range range;
+};
 
 /// The cost model's view of one job, which it remembers.
 class JobModel {
@@ -21,9 +29,8 @@ class JobModel {
   /// Of the fastest choice that the arm allows. Empty for the default arm, or if none can run.
   std::optional<double> log_time(const Arm& arm, Bytes bytes) const;
 
-  /// The pair that RCCL or NCCL takes by default, and its time. Empty if neither runs on the
-  /// machine.
-  std::optional<std::pair<ChoiceSet, double>> stock_default(Bytes bytes) const;
+  /// Empty if neither RCCL nor NCCL runs on the machine.
+  std::optional<StockDefault> stock_default(Bytes bytes) const;
 
   /// The measured log time less the model's: interpolated between sizes, and level beyond them.
   std::optional<double> residual(const Arm& arm, const ArmTimes& times, Bytes bytes) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <set>
 
 #include "model/algorithms/planner.hpp"
@@ -17,18 +18,22 @@ using MeasuredJobs = std::map<JobShape, MeasuredJob>;
 
 class LogRatios {
  public:
-  void add(Bytes bytes, double log_ratio) {
+  /// The sizes of a job err together, so their margins do not cancel.
+  void add(Bytes bytes, double log_ratio, double log_margin = 0) {
     sum_ += log_ratio;
+    margins_ += log_margin;
     if (++count_ == 1 || std::abs(log_ratio) > std::abs(worst_))
       std::tie(worst_, worst_at_) = std::tie(log_ratio, bytes);
   }
   std::optional<RatioSummary> summary() const {
     if (count_ == 0) return std::nullopt;
-    return RatioSummary{std::exp(sum_ / count_), std::exp(worst_), worst_at_};
+    return RatioSummary{std::exp(sum_ / count_), std::exp(worst_), worst_at_,
+                        std::exp(margins_ / count_)};
   }
 
  private:
   double sum_ = 0;
+  double margins_ = 0;
   int count_ = 0;
   double worst_ = 0;
   Bytes worst_at_;
@@ -182,11 +187,18 @@ std::optional<RatioSummary> predicted_gain(const Rule& rule, const SizeGrid& gri
     if (!usual) break;
     std::optional<double> on_grid;
     for (std::size_t i = 0; i < grid.arms.size(); ++i) {
-      if (grid.arms[i].choices == usual->first && point.times[i])
+      if (grid.arms[i].choices == usual->choices && point.times[i])
         on_grid = std::min(on_grid.value_or(point.times[i]->value), point.times[i]->value);
     }
-    const bool changes = arm_for(rule, point.bytes) != Arm{};
-    gains.add(point.bytes, changes ? on_grid.value_or(usual->second) - *chosen : 0);
+    const Arm arm = arm_for(rule, point.bytes);
+    if (arm == Arm{}) {
+      gains.add(point.bytes, 0);
+      continue;
+    }
+    // Two modelled times err apart, each by half of a range. The errors of one pair cancel.
+    const bool certain = (on_grid && !point.predicted) || arm.choices == usual->choices;
+    gains.add(point.bytes, on_grid.value_or(usual->log_time) - *chosen,
+              certain ? 0 : std::log(usual->range.high / usual->range.low) / std::numbers::sqrt2);
   }
   return gains.summary();
 }

@@ -24,6 +24,8 @@ struct RatioSummary {
   double mean = 1;   ///< geometric
   double worst = 1;  ///< the furthest from 1
   Bytes worst_at;
+  /// For a prediction: 80% of measured means should lie within this factor of `mean`, either way.
+  double margin = 1;
 };
 
 /// Measured time over the model's, for one algorithm and protocol.

@@ -17,8 +17,11 @@ std::string signed_percent(double ratio) { return fmt::format("{:+.1f}%", (ratio
 
 std::string ratio_text(const std::optional<RatioSummary>& ratio) {
   if (!ratio) return "";
-  return fmt::format("{} ({} at {})", signed_percent(ratio->mean), signed_percent(ratio->worst),
-                     readable(ratio->worst_at));
+  std::string text = fmt::format("{} ({} at {})", signed_percent(ratio->mean),
+                                 signed_percent(ratio->worst), readable(ratio->worst_at));
+  if (ratio->margin == 1) return text;
+  return fmt::format("{}; 80% range {} to {}", text, signed_percent(ratio->mean / ratio->margin),
+                     signed_percent(ratio->mean * ratio->margin));
 }
 
 void plot_residuals(report::Report& report, std::span<const Measurement> rows,

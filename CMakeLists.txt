@@ -5,6 +5,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES C CXX
 option(LOCKSTEP_SIM "Build the simulator (needs SimGrid)" ON)
 option(LOCKSTEP_VERBS "Build the RDMA transport (needs rdma-core's headers)" ON)
 option(LOCKSTEP_GPU_KERNELS "Compile kernels for each GPU vendor whose compiler is found" ON)
+option(LOCKSTEP_PYTHON "Build the Python package (needs pybind11)" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BENCHMARKS "Build the benchmarks" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
@@ -16,8 +17,8 @@ include(cmake/kernels.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-foreach(folder IN ITEMS base model tuner report kernels backend runtime probe api bench sweep
-    traces training cli packaging)
+foreach(folder IN ITEMS base model tuner report kernels backend runtime probe sweep traces
+    training tasks api bench cli python packaging)
   add_subdirectory(${folder})
 endforeach()
 

@@ -30,7 +30,17 @@ foreach(name IN ITEMS librccl.so.1 librccl.so libnccl.so.2 libnccl.so liblockste
   file(CREATE_LINK ../liblockstep.so.${soversion} ${drop_in}/${name} SYMBOLIC)
 endforeach()
 
+# The full API is a library of its own, so that liblockstep.so needs neither SimGrid nor Ceres.
+file(GLOB tools CONFIGURE_DEPENDS tools/*.cpp)
+lockstep_shared_library(lockstep_shared_tools tools lockstep-tools ${tools})
+target_link_libraries(lockstep_shared_tools PRIVATE lockstep_tasks ${CMAKE_DL_LIBS})
+# It takes a little of the runtime, for sweeps, and must not offer a second copy of the C interface.
+target_link_options(lockstep_shared_tools PRIVATE LINKER:--exclude-libs,ALL)
+# It only passes on what others have worked out, and would cost more to optimise than to run.
+target_compile_options(lockstep_shared_tools PRIVATE -O0)
+
 if(TARGET lockstep_simulator)
   lockstep_shared_library(lockstep_shared_sim sim lockstep-sim simulate.cpp)
-  target_link_libraries(lockstep_shared_sim PRIVATE lockstep_simulator lockstep_tuner)
+  target_link_libraries(lockstep_shared_sim PRIVATE lockstep_shared_tools)
+  set_target_properties(lockstep_shared_sim PROPERTIES INSTALL_RPATH $ORIGIN)
 endif()

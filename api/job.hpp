@@ -2,8 +2,8 @@
 #pragma once
 
 #include <lockstep/job.hpp>
-#include <stdexcept>
 
+#include "api/errors.hpp"
 #include "model/machine/machine_file.hpp"
 #include "tuner/select/job.hpp"
 
@@ -24,15 +24,11 @@ inline api::Choice public_choice(Choice choice) {
           std::string(name_of(choice.protocol)), choice.channels};
 }
 
-/// Calls `body(job, collective, size)`. Callers cannot name BadInput, so it leaves the library as a
-/// standard exception.
+/// Calls `body(job, collective, size)`.
 template <typename Body>
 auto with_job(const api::Job& job, Body body) {
-  try {
-    return body(job_of(job), parse<Collective>(job.collective), Bytes{job.bytes});
-  } catch (const BadInput& error) {
-    throw std::invalid_argument(error.what());
-  }
+  return with_standard_errors(
+      [&] { return body(job_of(job), parse<Collective>(job.collective), Bytes{job.bytes}); });
 }
 
 }  // namespace lockstep

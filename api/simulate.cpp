@@ -1,32 +1,31 @@
+// The first release's simulate(), on top of the full API.
+#include <lockstep/lockstep.hpp>
 #include <lockstep/simulate.hpp>
-
-#include "api/job.hpp"
-#include "backend/sim/simulator.hpp"
 
 namespace lockstep::api {
 
 Simulation v2::simulate(const Job& job, const SimulationOptions& options) {
-  return with_job(job, [&](const tuner::Job& own, Collective collective, Bytes size) {
-    sim::require_simulable(own.topology(), collective);
-    sim::RunOptions given;
-    if (options.exact) given.method = sim::Method::exact;
-    for (const std::string& fault : options.faults) given.faults.push_back(sim::parse_fault(fault));
-    const auto plan_of = [&](Rank rank) { return own.plan(collective, size, rank); };
-    const sim::RunResult result = sim::simulate(own.topology(), plan_of, given);
-    const Time time = result.time;
-
-    const int ranks = own.topology().ranks();
-    const Bytes nominal = nominal_bytes(own.call(collective, size), ranks);
-    const Rate rate = time > Time{0} ? nominal / time : Rate{};
-    return Simulation{public_choice(own.choice(collective, size)), time,
-                      (rate * bus_factor(collective, ranks)).gb_per_s(), result.settled};
-  });
+  Options given{{"settings", Settings::from_environment()},
+                {"dtype", job.type},
+                {"algo", job.algorithms},
+                {"proto", job.protocols},
+                {"fault", options.faults},
+                {"exact", options.exact}};
+  if (job.channels != 0) given.set("channels", job.channels);
+  const Cluster cluster(Machine::load(job.machine), job.nodes, job.ranks_per_node);
+  const Record row = api::simulate(cluster, job.collective, job.bytes, given).rows().front();
+  const auto text = [&](const char* column) { return row.has(column) ? row.text(column) : ""; };
+  const int channels = row.has("channels") ? static_cast<int>(row.number("channels")) : 0;
+  return {{text("algo"), text("variant"), text("proto"), channels},
+          std::chrono::duration<double, std::micro>(row.number("time_us")),
+          row.number("busbw_gb_per_s"),
+          row.number("settled") != 0};
 }
 
 /// What programs built against 0.1.0 call, and the result that they have room for.
 struct FirstSimulation {
   Choice choice;
-  Time time;
+  std::chrono::duration<double, std::micro> time;
   double bus_gb_per_s;
 };
 

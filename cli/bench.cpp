@@ -3,16 +3,18 @@
 
 #include "bench/sweep.hpp"
 #include "cli/command.hpp"
-#include "cli/dataset_output.hpp"
-#include "cli/put_options.hpp"
+#include "cli/output.hpp"
 #include "cli/rank_options.hpp"
+#include "cli/terminal.hpp"
+#include "tasks/dataset_output.hpp"
+#include "tasks/put_options.hpp"
 
 namespace lockstep::cli {
 namespace {
 
 struct BenchOptions {
   bench::Sweep sweep;
-  SweepOptions sizes{.first = 1_KiB, .last = 64_MiB};
+  tasks::SweepOptions sizes{.first = 1_KiB, .last = 64_MiB};
   bench::RankOptions ranks;
   bool all_choices = false;
   Format format = Format::table;
@@ -20,10 +22,10 @@ struct BenchOptions {
 
 bench::Sweep checked_sweep(const BenchOptions& options) {
   bench::Sweep sweep = options.sweep;
-  sweep.settings = settings_for(sweep.options);
+  sweep.settings = tasks::settings_for(terminal(), sweep.options);
   sweep.sizes = sweep.options.sizes_that_apply(sweep.settings, options.sizes.sizes());
   sweep.in_place = sweep.options.runs_in_place(sweep.settings);
-  check_put_flags(sweep.collective, sweep.options, sweep.uneven);
+  tasks::check_put_flags(sweep.collective, sweep.options, sweep.uneven);
   sweep.options.registered |= sweep.collective == Collective::putsignal;
   if (!reduces(sweep.collective)) sweep.options.op = Operator::sum;
   if (sweep.in_place && !in_place_overlay({.collective = sweep.collective}, Rank{0})) {
@@ -41,8 +43,8 @@ bench::Sweep checked_sweep(const BenchOptions& options) {
 Exit run_bench(const BenchOptions& options) {
   bench::Ranks ranks(options.ranks);
   const bench::Sweep sweep = checked_sweep(options);
-  std::optional<DatasetPrinter> printer;
-  if (ranks.leads()) printer.emplace(options.format);
+  std::optional<tasks::DatasetPrinter> printer;
+  if (ranks.leads()) printer.emplace(terminal(), options.format);
 
   // Different forced choices can give the same plan, which is then printed once.
   std::set<std::string> printed;
@@ -77,10 +79,10 @@ Exit run_bench(const BenchOptions& options) {
 Action declare_bench(CLI::App& app) {
   const auto options = std::make_shared<BenchOptions>();
   bench::Sweep& sweep = options->sweep;
-  add_collective_argument(app, sweep.collective);
+  tasks::add_collective_argument(app, sweep.collective);
   add_rank_options(app, options->ranks);
-  add_choice_options(app, sweep.options);
-  add_schedule_options(app, sweep.options);
+  tasks::add_choice_options(app, sweep.options);
+  tasks::add_schedule_options(app, sweep.options);
   options->sizes.add_to(app);
   app.add_option("-n,--iters", sweep.iterations, "Timed calls at each size (default: by size)")
       ->check(CLI::Range(1, 1'000'000));
@@ -89,7 +91,7 @@ Action declare_bench(CLI::App& app) {
   app.add_flag("--graph", sweep.graph, "Capture the calls in a graph, and time its replay");
   app.add_flag("--host-time", sweep.host_time, "Time only the host's part: making the calls")
       ->excludes("--graph");
-  add_uneven_flag(app, sweep.uneven);
+  tasks::add_uneven_flag(app, sweep.uneven);
   app.add_option("--library", sweep.library, "Measure this RCCL or NCCL build instead")
       ->excludes("--schedule");
   app.add_flag("--all-choices", options->all_choices,

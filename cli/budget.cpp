@@ -4,10 +4,11 @@
 
 #include "backend/net/page_budget.hpp"
 #include "base/plural.hpp"
-#include "cli/choice_options.hpp"
 #include "cli/command.hpp"
 #include "cli/output.hpp"
+#include "cli/terminal.hpp"
 #include "runtime/proxy/job_staging.hpp"
+#include "tasks/choice_options.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 struct BudgetOptions {
   std::vector<std::string> collectives{"allreduce", "allgather", "reducescatter", "broadcast",
                                        "alltoall"};
-  ShapeOptions shape;
+  tasks::ShapeOptions shape;
   tuner::JobOptions choice;
-  SweepOptions sweep;
+  tasks::SweepOptions sweep;
   std::optional<std::string> pool_bytes;
   std::size_t pools = 1;
   std::uint64_t communicators = 1;
@@ -29,7 +30,7 @@ struct BudgetOptions {
 using NamedDemands = std::vector<std::pair<std::string, runtime::NicDemand>>;
 
 NamedDemands demands_of_job(const BudgetOptions& options) {
-  const tuner::Job job = job_for(options.shape, options.choice);
+  const tuner::Job job = tasks::job_for(terminal(), options.shape, options.choice);
   const Topology& topology = job.topology();
   if (topology.nodes() < 2) throw BadInput("a job on one node uses no NIC: give --nodes");
   std::vector<Collective> collectives(options.collectives.size());
@@ -94,7 +95,7 @@ Action declare_budget(CLI::App& app) {
   app.add_option("COLL", options->collectives, "The collectives that the job runs")
       ->capture_default_str();
   options->shape.add_to(app);
-  add_choice_options(app, options->choice);
+  tasks::add_choice_options(app, options->choice);
   options->sweep.add_to(app);
   const std::vector<CLI::Option*> of_a_job =
       app.get_options([&](const CLI::Option* option) { return option != app.get_help_ptr(); });

@@ -1,16 +1,15 @@
 // How a subcommand joins the program: its file defines one Command object.
 #pragma once
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <functional>
 #include <string_view>
 #include <vector>
 
+#include "tasks/task.hpp"
+
 namespace lockstep::cli {
 
-enum class Exit { fine = 0, finding = 1, bad_input = 2 };
+using tasks::Exit;
 
 /// Does the work once the flags are parsed. It may also throw BadInput or Failure.
 using Action = std::function<Exit()>;
@@ -18,8 +17,11 @@ using Action = std::function<Exit()>;
 struct Command {
   /// `declare` adds the subcommand's flags. `example` is a whole command line, for --help.
   Command(std::string_view command_name, std::string_view what_it_does,
-          std::string_view example_line, Action (*declare_flags)(CLI::App&))
-      : name(command_name), summary(what_it_does), example(example_line), declare(declare_flags) {
+          std::string_view example_line, std::function<Action(CLI::App&)> declare_flags)
+      : name(command_name),
+        summary(what_it_does),
+        example(example_line),
+        declare(std::move(declare_flags)) {
     all().push_back(this);
   }
 
@@ -31,7 +33,7 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   std::string_view example;
-  Action (*declare)(CLI::App&);
+  std::function<Action(CLI::App&)> declare;
 };
 
 }  // namespace lockstep::cli

@@ -8,11 +8,13 @@
 #include "base/files.hpp"
 #include "base/plural.hpp"
 #include "cli/command.hpp"
-#include "cli/data_options.hpp"
-#include "cli/dataset_output.hpp"
-#include "cli/shape_options.hpp"
+#include "cli/output.hpp"
+#include "cli/terminal.hpp"
 #include "model/machine/machine_file.hpp"
 #include "report/report.hpp"
+#include "tasks/data_options.hpp"
+#include "tasks/dataset_output.hpp"
+#include "tasks/shape_options.hpp"
 #include "tuner/data/import.hpp"
 #include "tuner/data/outliers.hpp"
 #include "tuner/tune/compare_tables.hpp"
@@ -44,6 +46,17 @@ std::string percent_change(std::optional<double> ratio) {
   return ratio ? fmt::format("{:+.1f}%", (*ratio - 1) * 100) : "";
 }
 
+bool has_ranges(const std::vector<tuner::Change>& changes) {
+  return std::ranges::any_of(changes,
+                             [](const tuner::Change& c) { return c.ratio_low.has_value(); });
+}
+
+std::string range_of_change(const tuner::Change& change) {
+  if (!change.ratio_low) return "";
+  return fmt::format("{} to {}", percent_change(change.ratio_low),
+                     percent_change(change.ratio_high));
+}
+
 void print_changes(Format format, const std::vector<tuner::Change>& changes,
                    std::string_view verdict) {
   RowPrinter printer(format, {{"change", "change", 6},
@@ -55,13 +68,18 @@ void print_changes(Format format, const std::vector<tuner::Change>& changes,
                               {"ratio", ""},
                               {"", "time", 8},
                               {"old", "old", 13},
-                              {"new", "new", 13}});
+                              {"new", "new", 13},
+                              {"ratio_low", ""},
+                              {"ratio_high", ""},
+                              {"", has_ranges(changes) ? "80% range" : "", 20}});
+  const auto cell = [](std::optional<double> ratio) { return ratio ? *ratio : Cell{}; };
   for (const tuner::Change& change : changes) {
     printer.print({std::string(name_of(change.kind)), change.job, change.series,
                    static_cast<std::int64_t>(change.from.count),
                    change.to > kMaxBytes ? Cell{} : static_cast<std::int64_t>(change.to.count),
-                   changed_sizes(change), change.ratio ? *change.ratio : Cell{},
-                   percent_change(change.ratio), change.before, change.after});
+                   changed_sizes(change), cell(change.ratio), percent_change(change.ratio),
+                   change.before, change.after, cell(change.ratio_low), cell(change.ratio_high),
+                   range_of_change(change)});
   }
   printer.remark(verdict);
 }
@@ -80,6 +98,7 @@ std::vector<std::string> worst_changes(std::vector<tuner::Change> changes) {
                                 change.kind == tuner::Change::Kind::wrong
                                     ? "wrong values"
                                     : "time " + percent_change(change.ratio)));
+    if (change.ratio_low) lines.back() += fmt::format(" (80% range: {})", range_of_change(change));
   }
   return lines;
 }
@@ -89,21 +108,25 @@ report::Report::Tone tone_of(std::ptrdiff_t regressions) {
 }
 
 void tabulate_changes(report::Report& report, const std::vector<tuner::Change>& changes) {
+  const bool ranged = has_ranges(changes);
+  std::vector<std::string> headings{"Change", "Job", "Series", "Sizes", "Time", "Old", "New"};
+  if (ranged) headings.emplace_back("80% range");
   std::vector<std::vector<std::string>> rows;
   rows.reserve(changes.size());
   for (const tuner::Change& change : changes) {
     rows.push_back({std::string(name_of(change.kind)), change.job, change.series,
                     changed_sizes(change), percent_change(change.ratio), change.before,
                     change.after});
+    if (ranged) rows.back().push_back(range_of_change(change));
   }
-  report.table({"Change", "Job", "Series", "Sizes", "Time", "Old", "New"}, rows);
+  report.table(headings, rows);
 }
 
 /// Adds what the outlier filter finds to the dataset's notes.
 tuner::Dataset load_for_comparison(const std::string& path, const CompareOptions& options) {
-  tuner::Dataset dataset = load_data({&path, 1}, {}, options.names);
+  tuner::Dataset dataset = tasks::load_data(terminal(), {&path, 1}, {}, options.names);
   std::set<std::pair<std::string, Time>> dropped;  // a line of a log holds two rows
-  for (const tuner::Flagged& flagged : outliers_in(dataset).flagged) {
+  for (const tuner::Flagged& flagged : tasks::outliers_in(terminal(), dataset).flagged) {
     warn({&dataset.notes.emplace_back(flagged.message()), 1});
     if (flagged.defect == tuner::Defect::impossible ||
         (flagged.defect == tuner::Defect::stall && options.ignore_stalls)) {
@@ -160,7 +183,7 @@ Exit compare_threshold_tables(const CompareOptions& options) {
   warn(before.notes);
   warn(tuner::flaws(after, tuner::Reader::stock));
   std::optional<Machine> machine;
-  if (!options.machine.empty()) machine = machine_named(options.machine);
+  if (!options.machine.empty()) machine = tasks::machine_named(terminal(), options.machine);
   Progress progress;
   const auto [changes, strips, interpolated] = tuner::compare_tables(
       before, after, machine ? &*machine : nullptr, options.tolerance_percent / 100,
@@ -189,7 +212,7 @@ Exit compare_threshold_tables(const CompareOptions& options) {
 }
 
 Exit compare_files(const CompareOptions& options) {
-  check_outputs({options.report}, {options.before, options.after, options.machine});
+  tasks::check_outputs({options.report}, {options.before, options.after, options.machine});
   if (is_threshold_table(options.before) || is_threshold_table(options.after))
     return compare_threshold_tables(options);
   if (!options.machine.empty())
@@ -208,8 +231,8 @@ Action declare_compare(CLI::App& app) {
       ->capture_default_str();
   app.add_flag("--ignore-stalls", options->ignore_stalls,
                "Leave out rows that look like stalls; otherwise a new stall is a regression");
-  add_names_option(app, options->names);
-  add_machine_option(app, options->machine);
+  tasks::add_names_option(app, options->names);
+  tasks::add_machine_option(app, options->machine);
   app.add_option("--report", options->report, "Write an HTML page to this file");
   add_format_option(app, options->format);
   return [options] { return compare_files(*options); };

@@ -1,9 +1,10 @@
 // lockstep conform: the conformance suite, through the C ABI, on whatever runs the ranks.
 #include "bench/conformance.hpp"
-#include "cli/choice_options.hpp"
 #include "cli/command.hpp"
 #include "cli/output.hpp"
 #include "cli/rank_options.hpp"
+#include "cli/terminal.hpp"
+#include "tasks/choice_options.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -18,7 +19,7 @@ struct ConformOptions {
 Exit run_conform(const ConformOptions& options) {
   const bench::Ranks ranks(options.ranks);
   bench::Setup setup = options.setup;
-  setup.settings = settings_for(setup.options);
+  setup.settings = tasks::settings_for(terminal(), setup.options);
   std::optional<RowPrinter> printer;
   if (ranks.leads()) {
     printer.emplace(options.format, std::vector<Column>{{"algo", "algo", 14},
@@ -45,7 +46,7 @@ Exit run_conform(const ConformOptions& options) {
 Action declare_conform(CLI::App& app) {
   const auto options = std::make_shared<ConformOptions>();
   add_rank_options(app, options->ranks);
-  add_choice_lists(app, options->setup.options);
+  tasks::add_choice_lists(app, options->setup.options);
   app.add_option_function<std::string>(
          "--bytes", [options](const std::string& text) { options->large = parse_bytes(text); },
          "The size of the largest calls (default 1 MiB)")

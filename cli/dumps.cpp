@@ -1,7 +1,7 @@
 // lockstep dumps: merge the ranks' flight records, and say what went wrong.
-#include "cli/data_options.hpp"
 #include "cli/job_output.hpp"
 #include "runtime/recorder/dump_file.hpp"
+#include "tasks/data_options.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -16,7 +16,7 @@ Action declare_dumps(CLI::App& app) {
       ->required();
   flags->add_to(app);
   return [flags] {
-    check_outputs({flags->trace}, flags->paths);
+    tasks::check_outputs({flags->trace}, flags->paths);
     return flags->print(runtime::load_dumps(flags->paths));
   };
 }

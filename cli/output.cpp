@@ -2,13 +2,10 @@
 
 #include <unistd.h>
 
-#include <CLI/App.hpp>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <nlohmann/json.hpp>
-
-#include "base/csv.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -20,13 +17,6 @@ std::string table_cell(const Cell& cell, const Column& column) {
   if (const auto* whole = std::get_if<std::int64_t>(&cell)) return std::to_string(*whole);
   const auto* text = std::get_if<std::string>(&cell);
   return text != nullptr && !text->empty() ? *text : "-";
-}
-
-std::string csv_cell(const Cell& cell) {
-  if (const auto* real = std::get_if<double>(&cell)) return fmt::format("{:.10g}", *real);
-  if (const auto* whole = std::get_if<std::int64_t>(&cell)) return std::to_string(*whole);
-  const auto* text = std::get_if<std::string>(&cell);
-  return text != nullptr ? csv_field(*text) : "";
 }
 
 std::string json_cell(const Cell& cell) {
@@ -89,14 +79,8 @@ void warn(std::span<const std::string> lines) {
   for (const std::string& line : lines) fmt::print(stderr, "warning: {}\n", line);
 }
 
-void add_format_option(CLI::App& app, Format& format) {
-  app.add_option_function<std::string>(
-      "--format", [&format](const std::string& name) { format = parse<Format>(name); },
-      "table (default), csv or json");
-}
-
-RowPrinter::RowPrinter(Format format, std::vector<Column> columns)
-    : format_(format), columns_(std::move(columns)), heading_(heading()) {
+RowPrinter::RowPrinter(Format format, std::vector<Column> columns, Progress* progress)
+    : format_(format), columns_(std::move(columns)), progress_(progress), heading_(heading()) {
   if (format_ == Format::json) ArrayCloser::open();
 }
 
@@ -104,10 +88,12 @@ RowPrinter::~RowPrinter() {
   const bool empty_result = !started_ && std::uncaught_exceptions() == 0;
   if (format_ == Format::json) pending_ += started_ ? "\n]\n" : empty_result ? "[]\n" : "";
   if (format_ == Format::csv && empty_result) pending_ = heading_;
+  if (progress_ != nullptr) progress_->clear();
   ArrayCloser::write(pending_, "");
 }
 
-void RowPrinter::remark(std::string_view text) const {
+void RowPrinter::remark(std::string_view text) {
+  if (progress_ != nullptr) progress_->clear();
   if (format_ != Format::table) return fmt::print(stderr, "# {}\n", text);
   pending_ += fmt::format("# {}\n", text);
   if (flushes_) flush();
@@ -121,7 +107,8 @@ void RowPrinter::print(const std::vector<Cell>& row) {
   if (flushes_ || pending_.size() >= kBlockBytes) flush();
 }
 
-void RowPrinter::flush() const {
+void RowPrinter::flush() {
+  if (progress_ != nullptr) progress_->clear();
   ArrayCloser::write(pending_, format_ == Format::json ? "\n]\n" : "");
   pending_.clear();
 }
@@ -146,7 +133,7 @@ std::string RowPrinter::line(const std::vector<Cell>& row) const {
     if (format_ == Format::table && !column.heading.empty()) {
       cells.push_back(fmt::format("{:>{}}", table_cell(row.at(i), column), column.width));
     } else if (format_ == Format::csv && !column.key.empty()) {
-      cells.push_back(csv_cell(row.at(i)));
+      cells.push_back(tasks::csv_cell(row.at(i)));
     } else if (format_ == Format::json && !column.key.empty()) {
       cells.push_back('"' + column.key + "\": " + json_cell(row.at(i)));
     }

@@ -7,14 +7,16 @@
 
 #include "base/files.hpp"
 #include "cli/command.hpp"
-#include "cli/data_options.hpp"
-#include "cli/dataset_output.hpp"
+#include "cli/output.hpp"
 #include "cli/probe_output.hpp"
-#include "cli/shape_options.hpp"
+#include "cli/terminal.hpp"
 #include "model/machine/machine_file.hpp"
 #include "probe/real.hpp"
 #include "probe/simulated.hpp"
 #include "probe/syntax.hpp"
+#include "tasks/data_options.hpp"
+#include "tasks/dataset_output.hpp"
+#include "tasks/shape_options.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -46,8 +48,8 @@ struct ProbeFlags {
   std::string what;
   std::vector<std::string> arguments;
   std::optional<ProbeBackend> backend;
-  ShapeOptions shape;
-  SweepOptions sweep{.first = 256_MiB, .last = 256_MiB};
+  tasks::ShapeOptions shape;
+  tasks::SweepOptions sweep{.first = 256_MiB, .last = 256_MiB};
   probe::Disturbance disturbance;
   /// The flags that have a variable too, to be applied after the variables.
   std::vector<std::function<void(probe::Options&)>> overrides;
@@ -92,7 +94,7 @@ ProbeRequest request_of(const ProbeFlags& flags) {
 
 std::vector<Bytes> probe_sizes(const ProbeFlags& flags, const CLI::App& app,
                                const ProbeRequest& request, ProbeBackend backend) {
-  SweepOptions sweep = flags.sweep;
+  tasks::SweepOptions sweep = flags.sweep;
   if (app.count("--bytes") + app.count("-b") + app.count("-e") == 0) {
     const Bytes usual = backend == ProbeBackend::cpu            ? 8_MiB
                         : request.preset == Preset::healthcheck ? 64_MiB
@@ -110,7 +112,8 @@ std::unique_ptr<probe::Backend> open_probe(const ProbeFlags& flags, const CLI::A
                                            const probe::Options& options) {
   if (backend == ProbeBackend::sim) {
 #ifdef LOCKSTEP_SIM
-    return probe::open_simulated(probe::site_of(flags.shape.topology()), flags.disturbance);
+    return probe::open_simulated(probe::site_of(flags.shape.topology(terminal())),
+                                 flags.disturbance);
 #else
     throw BadInput("this build has no simulator");
 #endif
@@ -129,7 +132,8 @@ std::unique_ptr<probe::Backend> open_probe(const ProbeFlags& flags, const CLI::A
   real.settings.backend =
       backend == ProbeBackend::cpu ? tuner::BackendKind::cpu : tuner::BackendKind::gpu;
   if (options.gpus <= kMaxDevicesPerNode) real.cpu_devices = std::max(options.gpus, 1);
-  if (!flags.shape.machine.empty()) real.machine = machine_named(flags.shape.machine);
+  if (!flags.shape.machine.empty())
+    real.machine = tasks::machine_named(terminal(), flags.shape.machine);
   return probe::open_real(real);
 }
 
@@ -192,7 +196,8 @@ Exit run_probe(const ProbeFlags& flags, const CLI::App& app) {
 
   probe::Results results{backend->site(), backend->origin()};
   if (backend->leads()) {
-    check_outputs({flags.report, flags.saved_machine}, {request.origin, flags.shape.machine});
+    tasks::check_outputs({flags.report, flags.saved_machine},
+                         {request.origin, flags.shape.machine});
     warn(options.warnings);
     warn_of_site(results.site, request.preset);
   }

@@ -4,12 +4,12 @@
 #include "backend/hip/gpu_device.hpp"
 #include "base/files.hpp"
 #include "cli/command.hpp"
-#include "cli/data_options.hpp"
 #include "cli/output.hpp"
-#include "cli/shape_options.hpp"
 #include "model/machine/cluster.hpp"
 #include "model/machine/machine_file.hpp"
 #include "runtime/discovery/discovery.hpp"
+#include "tasks/data_options.hpp"
+#include "tasks/shape_options.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -109,7 +109,7 @@ void draw_gpu_links(const Machine& machine) {
 }
 
 Exit run_topo(const TopoOptions& options) {
-  check_outputs({options.output});
+  tasks::check_outputs({options.output});
   const Machine machine = machine_to_show(options);
   warn(machine.notes);
   if (!options.output.empty()) {
@@ -128,7 +128,7 @@ Exit run_topo(const TopoOptions& options) {
 
 Action declare_topo(CLI::App& app) {
   const auto options = std::make_shared<TopoOptions>();
-  add_machine_option(app, options->machine);
+  tasks::add_machine_option(app, options->machine);
   app.add_option("--sysfs", options->sysfs, "Discover from this copy of /sys")
       ->excludes("--machine");
   app.add_option("-o,--output", options->output,

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 
 add_custom_target(lockstep_products DEPENDS lockstep_cli lockstep_shared lockstep_tuner_plugin)
 
-set(libraries lockstep_shared)
+set(libraries lockstep_shared lockstep_shared_tools)
 if(LOCKSTEP_SIM)
   list(APPEND libraries lockstep_shared_sim)
 endif()

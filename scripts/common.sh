@@ -13,9 +13,10 @@ library_packages=(
   libarchive-dev libprotozero-dev nlohmann-json3-dev rapidjson-dev zlib1g-dev
 )
 kernel_packages=(clang-22 clang-tools-22 lld-22 llvm-22)
+python_packages=(pybind11-dev python3-dev)
 test_packages=(
-  iproute2 libamdhip64-dev libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
-  openmpi-bin python3
+  git iproute2 libamdhip64-dev libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+  openmpi-bin "${python_packages[@]}"
 )
 guest_packages=(busybox-static ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
 
@@ -47,14 +48,21 @@ install_packages() {
 # Sets up build/. The arguments are CMake options.
 configure_release() { cmake --preset release --log-level=WARNING "$@" >/dev/null; }
 
+# As configure_release, with the GPU kernels, and the Python package for the python3 on the PATH.
+configure_products() {
+  configure_release -DLOCKSTEP_GPU_KERNELS=ON -DLOCKSTEP_PYTHON=ON \
+    -DPython_EXECUTABLE="$(python3 -c 'import sys; print(sys.executable)')" "$@"
+}
+
 build_release() { cmake --build build --parallel "$(nproc)" --target "$@" >&2; }
 
 # Builds these targets in a build/ that has the GPU kernels and the tests, and installs what that needs.
 build_with_tests() {
   install_packages "${library_packages[@]}" "${kernel_packages[@]}" "${test_packages[@]}"
   if ! grep -qs 'LOCKSTEP_GPU_KERNELS:BOOL=ON' build/CMakeCache.txt ||
+    ! grep -qs 'LOCKSTEP_PYTHON:BOOL=ON' build/CMakeCache.txt ||
     ! grep -qs 'LOCKSTEP_TESTS:BOOL=ON' build/CMakeCache.txt; then
-    configure_release -DLOCKSTEP_GPU_KERNELS=ON -DLOCKSTEP_TESTS=ON
+    configure_products -DLOCKSTEP_TESTS=ON
   fi
   build_release "$@"
 }

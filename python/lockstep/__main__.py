@@ -1,0 +1,18 @@
+"""Runs the `lockstep` program that the package holds."""
+
+import os
+import signal
+import sys
+
+from lockstep.paths import PROGRAM
+
+
+def main() -> None:
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(PROGRAM, [str(PROGRAM), *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -29,14 +29,18 @@ Names = str | Iterable[str]
 Settings = Mapping[str, str | int]
 Data = Path | Dataset | Imported
 
+_SWITCHES = ("exact", "report", "search", "stock")
+
 
 def _options(arguments: dict[str, Any], *operands: str) -> dict[str, Any]:
     """A function's arguments, as the options of its task."""
     not_options = ("options", "progress", *operands)
     given = {name: value for name, value in arguments.items() if name not in not_options}
+    for name, value in given.items():
+        # The task would take its default, which for `bytes` is a sweep.
+        if (value is False and name not in _SWITCHES) or (value is None and name == "bytes"):
+            raise ValueError(f"{name} cannot be {value}")
     given |= arguments["options"]
-    if "bytes" in arguments and (arguments["bytes"] is None or arguments["bytes"] is False):
-        raise ValueError(f"bytes cannot be {arguments['bytes']}")  # the task would run a sweep
     faults = [given.pop(name, None) for name in ("fault", "faults")]
     if faults := [fault for fault in faults if fault is not None]:
         given["fault"] = faults
@@ -230,7 +234,8 @@ def import_data(
     """Reads benchmark logs, as `lockstep import` does.
 
     Args:
-        data: The output of rccl-tests, nccl-tests or TransferBench, datasets, manifests, or traces.
+        data: The output of rccl-tests, nccl-tests or TransferBench, datasets, manifests, or traces;
+            or a pandas DataFrame with a dataset's columns.
         collective: This, `nodes` and options such as `algo` supply or correct what the files say.
         names: Patterns for facts that the files' names hold, such as "{nodes}n".
     """

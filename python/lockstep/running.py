@@ -5,6 +5,7 @@ the GIL, and wakes ten times a second for signals and to report progress.
 """
 
 import atexit
+import io
 import numbers
 import os
 import warnings
@@ -18,6 +19,7 @@ Progress = Callable[[str, float | None], object]
 """Hears the stage and how far it has got, from 0 to 1 or None. If it raises, the call stops."""
 
 _HANDLES = (Machine, Table, Dataset, Workload)
+_MAY_BE_EMPTY = ("fault", "names", "hold", "leave_out_nodes", "measured")
 _WAKE_MS = 100
 _MOST_WARNINGS = 10
 
@@ -35,6 +37,9 @@ def run(
         for name, value in options.items()
         if value is not None
     }
+    for name, value in given.items():
+        if value == [] and name not in _MAY_BE_EMPTY:
+            raise ValueError(f"{name} cannot be empty")  # the task would take its default
     started = Run(task, [_argument(f"the input of {task}", operands)], given)
     try:
         _running.add(started)
@@ -50,6 +55,10 @@ def run(
 
 def _argument(name: str, value: object) -> object:
     """As Run takes it: text, a path, a bool, a handle, or a list of those."""
+    if isinstance(value, type):
+        raise ValueError(f"{name} cannot be {value!r}: give a name or a value")
+    if isinstance(value, io.IOBase):
+        raise ValueError(f"{name} cannot be an open file: give its path")
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays, and pandas' columns
         value = value.tolist()
     if isinstance(value, (str, bytes, os.PathLike, bool, *_HANDLES)):
@@ -60,6 +69,8 @@ def _argument(name: str, value: object) -> object:
         held = [part for part, one in vars(value).items() if isinstance(one, _HANDLES)]
         advice = f": give its .{held[0]}" if held else ""
         raise ValueError(f"{name} cannot be a {type(value).__name__}{advice}")
+    if hasattr(value, "to_csv"):
+        return _dataset_of(name, value)
     if isinstance(value, numbers.Integral):
         return str(int(value))
     if isinstance(value, numbers.Real):
@@ -67,6 +78,13 @@ def _argument(name: str, value: object) -> object:
     if isinstance(value, Iterable) and not isinstance(value, Mapping):
         return [_argument(name, item) for item in value]
     raise ValueError(f"{name} cannot be {value!r}")
+
+
+def _dataset_of(name: str, frame: Any) -> Dataset:
+    try:  # pandas holds whole numbers as floats in a column with gaps
+        return Dataset.parse(frame.to_csv(index=False, float_format="%.17g"))
+    except ValueError as error:
+        raise ValueError(f"the DataFrame given as {name} is no dataset: {error}") from None
 
 
 def _variables(settings: object) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import inspect
+import io
 import json
 import os
 import pickle
@@ -41,6 +42,11 @@ class Arguments(Case):
             "starts no processes": dict(jobs=2),
             "LOCKSTEP_TIMEOUT_MS": dict(settings={"LOCKSTEP_TIMEOUT_MS": "soon"}),
             "bytes cannot be None": dict(bytes=None),
+            "nodes cannot be empty": dict(nodes=[]),
+            "algo cannot be empty": dict(algo=iter(())),
+            "nodes cannot be False": dict(nodes=False),
+            "dtype cannot be <class 'memoryview'>": dict(dtype=memoryview),  # as numpy.float16
+            "table cannot be an open file": dict(table=io.StringIO("rccl")),
             "no option 'options'": dict(options=3),
             "progress must be a function": dict(progress=True),
             "settings must be a dict": dict(settings="NCCL_ALGO=tree"),
@@ -74,6 +80,18 @@ class Arguments(Case):
             lockstep.simulate("allreduce", **arrays, in_place=numpy.True_, **CALL),
             lockstep.simulate("allreduce", **plain, in_place=True, **CALL),
         )
+
+    @unittest.skipUnless(importlib.util.find_spec("pandas"), "pandas is not installed")
+    def test_a_data_frame_is_a_dataset(self):
+        import pandas
+
+        measured = lockstep.import_data(MI300X_DATA)
+        simulated = lockstep.simulate("allreduce", **CALL)
+        self.assertEqual(lockstep.import_data(pandas.DataFrame(measured)), measured)
+        both = lockstep.import_data(pandas.DataFrame([measured[0], simulated[0]]))
+        self.assertEqual([row.channels for row in both], [None, simulated.channels])
+        with self.assertRaisesRegex(ValueError, "DataFrame .* is no dataset"):
+            lockstep.import_data(pandas.DataFrame({"colour": ["red"]}))
 
     def test_a_dataset_warns_as_its_file_does(self):
         file = "tests/data/samples/several-runs.log"

@@ -8,7 +8,6 @@ import unittest
 from collections import Counter
 from pathlib import Path
 
-import numpy
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
@@ -20,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lockstep import paths, replay
 from lockstep.torch.recording import record
+from recordings import layers, sizes, statements, train
 
 LLAMA = Path(__file__).parents[2] / "examples/recording/llama.py"
 MIB = 1 << 20
@@ -36,26 +36,6 @@ def replayed(recording, machine="mi300x"):
     rows = replay(recording.workload, machine=machine)
     (step,) = (row for row in rows if row["operation"] == "step")
     return step
-
-
-def statements(recording, verb):
-    return [line.split() for line in recording.text.splitlines() if line.split()[0] == verb]
-
-
-def sizes(recording):
-    return [(row.operation, row.bytes) for row in recording.calls for _ in range(row.calls)]
-
-
-def train(model, batch, steps=3):
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for _ in range(steps):
-        model(batch).sum().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-def layers(count, width):
-    return nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(count)))
 
 
 class Calls(unittest.TestCase):
@@ -300,68 +280,6 @@ class Stages(unittest.TestCase):
             record(script, 4, run_as=[0, 3])
 
 
-class Habits(unittest.TestCase):
-    """What scripts for GPUs commonly do."""
-
-    def test_spawn_runs_the_recorded_rank(self):
-        def worker(index, width):
-            assert index == dist.get_rank()
-            dist.all_reduce(torch.empty(width))
-
-        recording = record(lambda: torch.multiprocessing.spawn(worker, (64,), 4), 4, run_as=[0, 2])
-        self.assertEqual(sizes(recording), [("allreduce", 256)] * 2)
-
-    def test_synchronized_batch_norm_makes_its_calls(self):
-        def script():
-            model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.SyncBatchNorm(8)).cuda()
-            train(nn.parallel.DistributedDataParallel(model), torch.empty(4, 3, 9, 9))
-
-        made = sizes(record(script, 4))
-        self.assertIn(("allgather", 4 * 17 * 4), made)
-        self.assertIn(("allreduce", 16 * 4), made)
-
-    def test_an_update_inside_another_is_not_a_step(self):
-        class Logged(torch.optim.SGD):
-            def step(self):
-                super().step()
-
-        def script():
-            model = layers(1, 64)
-            torch.optim.SGD(model.parameters())  # from now on, the base class calls the hooks too
-            optimizer = Logged(model.parameters())
-            for _ in range(3):
-                model(torch.empty(8, 64)).sum().backward()
-                optimizer.step()
-
-        self.assertEqual(record(script, 1).flops, {0: 2 * 65536})
-
-    def test_resuming_scaling_marking_and_logging(self):
-        def script(path):
-            model, scaler = layers(1, 64), torch.amp.GradScaler("cuda")
-            model.load_state_dict(torch.load(path, map_location="cuda:0"))
-            torch.cuda.set_stream(torch.cuda.Stream())
-            with torch.cuda.device(0), torch.cuda.nvtx.range("forward"):
-                logits = model(torch.empty(8, 64))
-            assert not scaler.is_enabled()
-            assert logits.argmax(1).cpu().numpy().tolist() == [1] * 8
-            assert numpy.asarray(logits.detach()).shape == (8, 64)
-
-        with tempfile.NamedTemporaryFile() as weights:
-            torch.save(layers(1, 64).state_dict(), weights.name)
-            recording = record(script, numpy.int64(2), arguments=[weights.name])
-        self.assertEqual(recording.flops, {0: 65536})
-        self.assertEqual(statements(recording, "compute")[0][2], "stream=stream1")
-
-    def test_the_command_takes_a_module_and_writes_through_a_link(self):
-        with tempfile.TemporaryDirectory() as folder:
-            code = "import sys, torch; torch.distributed.all_reduce(torch.empty(int(sys.argv[1])))"
-            Path(folder, "trainer.py").write_text(code)
-            Path(folder, "link").symlink_to("step")
-            command = "-m lockstep.torch.recording --ranks 2 -o link -m trainer 25".split()
-            subprocess.run([sys.executable, *command], cwd=folder, check=True)
-            self.assertIn("allreduce 100 ", Path(folder, "step").read_text())
-
-
 class Mistakes(unittest.TestCase):
     def test_bad_arguments_are_named(self):
         for message, arguments in {
@@ -388,48 +306,6 @@ class Mistakes(unittest.TestCase):
         }.items():
             with self.assertRaisesRegex(RuntimeError, message):
                 record(script, 2)
-
-    def test_a_checkpoint_is_not_replaced_by_fake_weights(self):
-        def script(path):
-            model = layers(1, 64)
-            data = torch.utils.data.DataLoader(torch.empty(8, 64), 8, num_workers=2)
-            train(model, next(iter(data)), steps=1)
-            torch.save(model.state_dict(), path)
-
-        with tempfile.TemporaryDirectory() as folder:
-            weights = Path(folder, "weights.pt")
-            weights.write_text("real")
-            recording = record(script, 2, arguments=[weights])
-            self.assertEqual(weights.read_text(), "real")
-        self.assertIn("ended after step 1", recording.notes[0])
-        self.assertFalse(dist.is_initialized())
-
-    def test_nor_do_hugging_faces_libraries_touch_one(self):
-        doubles = {
-            "safetensors/torch.py": "import os\ndef save_file(tensors, path): os.remove(path)",
-            "transformers/modeling_utils.py": "import os\nclass PreTrainedModel:\n"
-            " def save_pretrained(self, path): os.remove(path)",
-        }
-
-        def script(folder, path):
-            sys.path.insert(0, folder)
-            from safetensors.torch import save_file
-            from transformers.modeling_utils import PreTrainedModel
-
-            save_file({}, path)
-            PreTrainedModel().save_pretrained(path)
-            dist.barrier()
-
-        with tempfile.TemporaryDirectory() as folder:
-            for name, code in doubles.items():
-                module = Path(folder, name)
-                module.parent.mkdir()
-                module.with_name("__init__.py").touch()
-                module.write_text(code)
-            weights = Path(folder, "model.safetensors")
-            weights.write_text("real")
-            record(script, 2, arguments=[folder, weights])
-            self.assertEqual(weights.read_text(), "real")
 
 
 def bytes_by_group(workload):

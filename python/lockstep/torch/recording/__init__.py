@@ -11,6 +11,8 @@ down instead: each kernel's shape, each collective, and which stream waits for w
 | stand_ins/ | makes the CPU answer for a GPU, and the pretend job for any backend |
 | dispatch.py | sees every operator, and hands it to the next three |
 | tensors.py, kernels.py, calls.py | its result; its work; or its collective |
+| values.py | what a fake tensor holds, where that depends on no data |
+| arguments.py | finds the tensors in an operator's arguments |
 | timeline.py | operations on streams, and the waits between them |
 | workload.py | the ranks' timelines as a workload file |
 """

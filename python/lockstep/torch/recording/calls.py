@@ -18,9 +18,11 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import _resolve_process_group
 from torch._ops import OpOverload
 
+from lockstep.torch.recording.arguments import named_arguments, tensors_in
 from lockstep.torch.recording.kernels import dtype_name
-from lockstep.torch.recording.tensors import Tensors, is_real, named_arguments, tensors_in
+from lockstep.torch.recording.tensors import Tensors
 from lockstep.torch.recording.timeline import Call, Group, Operation, Timeline
+from lockstep.torch.recording.values import forget, is_real, writable
 
 
 class Letter(NamedTuple):
@@ -53,6 +55,8 @@ def is_call(op: OpOverload) -> bool:
 
 
 def _size(tensors: list[torch.Tensor]) -> int:
+    if any(tensor.is_sparse for tensor in tensors):
+        raise RuntimeError("the recorder cannot size a call on a sparse tensor: make it dense")
     return sum(tensor.nbytes for tensor in tensors)
 
 
@@ -73,6 +77,17 @@ def _fill(output: torch.Tensor, values: torch.Tensor) -> None:
     if is_real(output) and is_real(values) and values.numel():
         places = torch.arange(output.numel()) % values.numel()
         output.copy_(values.reshape(-1)[places].view(output.shape))
+
+
+def _with_known_values(
+    inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """Real tensors in place of the fake ones, if all have values. If not, the outputs have none."""
+    known = [values for tensor in inputs + outputs if (values := writable(tensor)) is not None]
+    if inputs and len(known) == len(inputs + outputs):
+        return known[: len(inputs)], known[len(inputs) :]
+    forget(outputs)
+    return inputs, outputs
 
 
 def _fill_as_if_all_alike(
@@ -227,6 +242,7 @@ class Calls:
         """Returns the letter that must bring the values, if they are not there yet."""
         ranks = call.group.ranks
         if call.other is None or call.verb not in ("send", "recv", "broadcast"):
+            inputs, outputs = _with_known_values(inputs, outputs)
             _fill_as_if_all_alike(call.verb, inputs, outputs, position, len(ranks))
             for output in outputs if _is_sum(given.get("reduce_op")) else ():
                 if is_real(output) and output.dtype != torch.bool:
@@ -238,6 +254,7 @@ class Calls:
         self._letters[route] += 1
         letter = Letter(*route, self._letters[route])
         if letter.sender != own:
+            forget(outputs)  # they are not worth running the sender for
             return [letter] if any(is_real(output) for output in outputs) else []
         self._post.send(letter, [_contents(tensor) for tensor in inputs])
         return []

@@ -1,5 +1,6 @@
 """Sees each operator that the script runs, below autograd, and puts it on the timeline."""
 
+import threading
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
         self.in_optimizer = False
         self._timeline = timeline
         self._tensors = Tensors()
+        self._turn = threading.RLock()  # the script's threads share the timeline and the fake mode
         self.calls = Calls(timeline, self._tensors, post)
 
     @classmethod
@@ -45,6 +47,10 @@ class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if torch.is_inference_mode_enabled() and func._can_decompose():
             with self:
                 return func.decompose(*args, **kwargs)
+        with self._turn:
+            return self._run(func, args, kwargs)
+
+    def _run(self, func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_call(func):
             return self.calls.run(func, args, kwargs, self._phase())
         if not does_work(func):

@@ -7,6 +7,7 @@ with other calls than its own is a stage of a pipeline, and then that peer is ru
 import multiprocessing
 import numbers
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -45,7 +46,10 @@ class _Processes:
 
     def _start(self, rank: int) -> None:
         if len(self._started) == MOST_RANKS_RUN:
-            raise RuntimeError(f"over {MOST_RANKS_RUN} ranks differ or need each other's values")
+            raise RuntimeError(
+                f"the recorder runs at most {MOST_RANKS_RUN} ranks, "
+                "and more than that differ or need each other's values"
+            )
         forks = multiprocessing.get_context("fork")
         own, childs = forks.Pipe()
         process = forks.Process(target=lambda: Rank(self._job, rank, childs).run())
@@ -156,10 +160,11 @@ def record(
         script = os.fspath(script)
         if not os.path.isfile(script):
             raise ValueError(f"there is no script {script}")
-    processes = _Processes(Job(script, arguments, ranks, ranks_per_node, skip))
-    try:
-        steps = _distinct_steps(processes, run_as)
-    finally:
-        processes.close()
+    with tempfile.TemporaryDirectory(prefix="lockstep-recording-") as scratch:
+        processes = _Processes(Job(script, arguments, ranks, ranks_per_node, skip, scratch))
+        try:
+            steps = _distinct_steps(processes, run_as)
+        finally:
+            processes.close()
     notes = sorted({note for step in steps.values() for note in step.notes})
     return recording_of({rank: step.operations for rank, step in steps.items()}, ranks, notes)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from lockstep.torch.recording.tensors import named_arguments, tensors_in
+from lockstep.torch.recording.arguments import named_arguments, tensors_in, written_by
 from lockstep.torch.recording.timeline import Kernel
 
 _DTYPES = {
@@ -104,14 +104,8 @@ def _traffic(op: OpOverload, name: str, args: tuple[Any, ...], kwargs: Any, resu
         return 2 * _bytes_in(args[0])
     if name.endswith("_like") or name.startswith("new_"):
         return _bytes_in(result)
-    given = named_arguments(op, args, kwargs)
-    written = [
-        given.get(spec.name)
-        for spec in op._schema.arguments
-        if spec.alias_info and spec.alias_info.is_write
-    ]
     read = args[1:] if name in _OVERWRITE_FIRST else args
-    return _bytes_in(read) + _bytes_in(written or result)
+    return _bytes_in(read) + _bytes_in(written_by(op, args, kwargs) or result)
 
 
 @functools.cache

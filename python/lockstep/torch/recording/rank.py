@@ -7,6 +7,7 @@ one. The first step starts at the first forward pass, which leaves out the makin
 import os
 import runpy
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,14 @@ from torch.optim.optimizer import (
 
 from lockstep.torch.recording.calls import Letter
 from lockstep.torch.recording.dispatch import Dispatch
-from lockstep.torch.recording.stand_ins import checkpoints, devices, gpu_paths, process_groups
+from lockstep.torch.recording.stand_ins import (
+    checkpoints,
+    copying,
+    devices,
+    gpu_paths,
+    process_groups,
+)
+from lockstep.torch.recording.stand_ins.files import Files
 from lockstep.torch.recording.timeline import Operation, Timeline
 
 
@@ -33,6 +41,7 @@ class Job:
     ranks: int
     ranks_per_node: int
     skip: int | None
+    scratch: str  # a folder for the script's checkpoints
 
 
 # What a rank tells the process that started it. It answers only an Asked, with the contents.
@@ -61,6 +70,7 @@ class Rank:
         self._parent = parent
         self._timeline = Timeline()
         self._dispatch = Dispatch(self._timeline, self)
+        self._files = Files(job.scratch)
         self._optimizer: torch.optim.Optimizer | None = None
         self._skip = 1 if job.skip is None else job.skip
         self._open_updates = 0  # an optimizer's `step` may call its base class's, or another's
@@ -79,11 +89,10 @@ class Rank:
     def run(self) -> NoReturn:
         try:
             self._prepare()
-            with devices.OnCpu(), self._dispatch:
-                self._run_script()
+            self._in_modes(self._run_script)
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code:
-                self._stop(Failed(traceback.format_exc()))
+                self._stop(Failed(traceback.format_exc() + checkpoints.warning_about(self._files)))
         if self._steps:
             note = f"the script ended after step {self._steps}, so that is the recorded one"
             self._stop_with(self._last, note)
@@ -108,10 +117,18 @@ class Rank:
         process_groups.pretend_job(self._rank, ranks, self._dispatch.calls.host_groups)
         devices.pretend_gpu(self._timeline, local_rank, per_node)
         gpu_paths.take_gpu_paths()
-        checkpoints.keep_fakes_in_this_process()
+        copying.copy_fakes_as_real()
+        checkpoints.keep_fakes_in_this_process(self._files)
+        start = getattr(threading.Thread, "_bootstrap_inner")  # it calls `run`, also a subclass's
+        setattr(threading.Thread, "_bootstrap_inner", lambda thread: self._in_modes(start, thread))
         register_module_forward_pre_hook(self._begin_forward)
         register_optimizer_step_pre_hook(self._begin_update)
         register_optimizer_step_post_hook(self._end_update)
+
+    def _in_modes(self, function: Callable[..., object], *arguments: object) -> None:
+        """PyTorch's modes hold only for the thread that enters them."""
+        with devices.OnCpu(), self._dispatch:
+            function(*arguments)
 
     def _run_script(self) -> None:
         script = self._job.script

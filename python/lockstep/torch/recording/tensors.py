@@ -2,12 +2,12 @@
 
 Scripts and PyTorch itself branch on some values: a mesh's ranks, pickled objects, step counters,
 the loss. So a tensor is *real*, and computed as usual, if it has one element or holds a modest
-number of integers. All others are fake. A single number that is worked out from fake tensors is 1.
+number of integers. All others are fake. A single number that is worked out from fake tensors is 1,
+unless values.py knows better.
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -20,36 +20,13 @@ from torch._subclasses.fake_tensor import (
     in_kernel_invocation_manager,
 )
 
+from lockstep.torch.recording.arguments import replace_tensors, tensors_in
+from lockstep.torch.recording.values import is_real, run_on_values, values_of, work_out
+
 aten = torch.ops.aten
 
 MOST_REAL_INTEGERS = 1 << 22
 _NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException)
-
-
-def named_arguments(
-    op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    return {spec.name: value for spec, value in zip(op._schema.arguments, args)} | kwargs
-
-
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from tensors_in(item)
-
-
-def replace_tensors(value: Any, replace: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return replace(value)
-    if isinstance(value, (list, tuple)):
-        return type(value)([replace_tensors(item, replace) for item in value])
-    return value
-
-
-def is_real(tensor: torch.Tensor) -> bool:
-    return not isinstance(tensor, FakeTensor)
 
 
 def _should_be_real(tensor: torch.Tensor) -> bool:
@@ -72,18 +49,37 @@ def _even_choices(scores: torch.Tensor, chosen: torch.Tensor, dim: int) -> torch
     return (torch.arange(math.prod(shape)) % scores.size(dim)).view(shape).movedim(-1, dim)
 
 
+class _Mode(FakeTensorMode):  # type: ignore[no-untyped-call]
+    """While one thread is in a kernel, PyTorch's would tell the others that tensors are meta."""
+
+    @property
+    def in_kernel_invocation(self) -> bool:
+        return torch._C._meta_in_tls_dispatch_include()
+
+    @in_kernel_invocation.setter
+    def in_kernel_invocation(self, value: bool) -> None:
+        pass
+
+
 class Tensors:
     def __init__(self) -> None:
-        self._mode = FakeTensorMode(allow_fallback_kernels=False)
+        self._mode = _Mode(allow_fallback_kernels=False)
 
     def run(
         self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any, bool]:
         """The operator's result, and whether it stands for work on a GPU."""
+        result, on_gpu = self._run(op, args, kwargs)
+        return (work_out(op, args, kwargs, result) if on_gpu else result), on_gpu
+
+    def _run(
+        self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, bool]:
         if all(is_real(tensor) for tensor in tensors_in((args, *kwargs.values()))):
             return self._run_on_real(op, args, kwargs)
         if op is aten._local_scalar_dense.default:
-            return torch.ones((), dtype=args[0].dtype).item(), False
+            known = values_of(args[0])
+            return (torch.ones((), dtype=args[0].dtype) if known is None else known).item(), False
         if op.is_view and not is_real(args[0]):
             return self._view(op, args, kwargs), False
         if _only_changes_values(op):
@@ -91,6 +87,8 @@ class Tensors:
         try:
             result = self._run_fake(op, args, kwargs)
         except _NEEDS_VALUES:
+            if (result := run_on_values(op, args, kwargs)) is not None:
+                return result, False
             raise RuntimeError(
                 f"{op} needs the values of a tensor, and a recording has only its shape"
             ) from None
@@ -158,9 +156,10 @@ class Tensors:
 
 
 def _without_masks(indices: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
-    """A real mask gives the shape of what it selects, which its fake twin would not."""
+    """A known mask gives the shape of what it selects, which its fake twin would not."""
     plain: list[torch.Tensor | None] = []
     for index in indices:
-        is_mask = index is not None and index.dtype == torch.bool and is_real(index)
-        plain += index.nonzero().unbind(1) if index is not None and is_mask else [index]
+        is_mask = index is not None and index.dtype == torch.bool
+        places = run_on_values(aten.nonzero.default, (index,), {}) if is_mask else None
+        plain += [index] if places is None else places.unbind(1)
     return plain

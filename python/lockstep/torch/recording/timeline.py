@@ -4,6 +4,7 @@ A *stretch* is the kernels that a stream runs with no wait before any but the fi
 any but the last. It is one operation, so a layer's hundreds of kernels make a few lines.
 """
 
+import threading
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -57,13 +58,26 @@ class _Stream:
     reached: dict[str, int] = field(default_factory=dict)  # the last awaited on each other stream
 
 
+class _Current(threading.local):
+    stream = "main"
+
+
 class Timeline:
     def __init__(self) -> None:
-        self.current = "main"
+        self._current = _Current()
         self._operations: list[Operation] = []
         self._first = 0
         self._streams: dict[str, _Stream] = {}
         self._host_waits: list[Operation] = []
+
+    @property
+    def current(self) -> str:
+        """The calling thread's stream."""
+        return self._current.stream
+
+    @current.setter
+    def current(self, name: str) -> None:
+        self._current.stream = name
 
     def launch(self, kernel: Kernel, label: str) -> None:
         stream = self._stream(self.current)
@@ -99,9 +113,9 @@ class Timeline:
     def block_host(self, event: list[Operation] | None = None) -> None:
         """Nothing more is issued until the event, or by default until every stream is idle."""
         if event is None:
-            event = [operation for name in self._streams for operation in self.event(name)]
+            event = [operation for name in [*self._streams] for operation in self.event(name)]
         self._host_waits += event
-        for name in self._streams:
+        for name in [*self._streams]:  # another thread may add one
             self.wait(name, event)
 
     def cut(self) -> list[Operation]:

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.tensor._collective_utils
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.nn.attention import flex_attention
 
 from lockstep.torch.recording.stand_ins.patching import giving, replace
 
@@ -50,6 +51,13 @@ def _sync_batch_norm(layer: torch.nn.SyncBatchNorm, batch: torch.Tensor) -> torc
     return torch.nn.modules.batchnorm._BatchNorm.forward(layer, batch)
 
 
+def _refuse_flex_attention(*tensors: torch.Tensor) -> None:
+    raise RuntimeError(
+        "the recorder cannot run flex_attention, whose kernels are compiled for its mask: "
+        "use scaled_dot_product_attention"
+    )
+
+
 def take_gpu_paths() -> None:
     setattr(torch.nn.SyncBatchNorm, "forward", _sync_batch_norm)
     ddp = torch.nn.parallel.DistributedDataParallel
@@ -62,6 +70,8 @@ def take_gpu_paths() -> None:
 
     replace(dist.tensor._collective_utils.shard_dim_alltoall, shard_dim_alltoall)
     replace(torch.utils._foreach_utils._get_foreach_kernels_supported_devices, giving(["cpu"]))
+    setattr(flex_attention, "_validate_device", _refuse_flex_attention)
+    replace(sys.modules["torch.optim.optimizer"]._get_capturable_supported_devices, giving(["cpu"]))
     sys.modules["torch.optim.optimizer"]._foreach_supported_types.append(FakeTensor)
     torch.utils._foreach_utils._foreach_supported_types.append(FakeTensor)
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]

@@ -14,6 +14,14 @@ from lockstep.torch.recording.stand_ins.patching import giving, replace, with_ar
 BACKEND = "pretend"
 
 
+class _ProcessGroupNCCL:
+    """For a build of PyTorch without NCCL."""
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.config = SimpleNamespace()
+
+
 def _is_gloo(backend: object) -> bool:
     return str(backend).lower() in ("gloo", "cpu:gloo")
 
@@ -60,6 +68,7 @@ def pretend_job(rank: int, ranks: int, host_groups: set[str]) -> None:
     replace(dist.destroy_process_group, giving(None))
     replace(dist.monitored_barrier, giving(None))
     replace(dist.is_nccl_available, giving(True))
+    vars(dist).setdefault("ProcessGroupNCCL", _ProcessGroupNCCL)
     new_pretend_group = with_arguments(
         c10d._new_process_group_helper,
         backend=giving(BACKEND),

@@ -21,7 +21,7 @@ struct ButterflyRound {
 /// From the first round to the last. A rank's own total waits for the others' in its FIFO to
 /// itself.
 std::vector<ButterflyRound> butterfly_rounds(const Channel& channel, const Rails& rails) {
-  const auto fifo_with = [&](int node) { return channel.fifo(rails.at(rails.local(), node)); };
+  const auto fifo_with = [&](int node) { return channel.fifo(rails.at(rails.own(), node)); };
   std::vector<ButterflyRound> rounds;
   for (int first = 0, nodes = rails.nodes(); nodes > 1;) {
     const int parts = radix_for(nodes);
@@ -45,26 +45,30 @@ std::vector<ButterflyRound> butterfly_rounds(const Channel& channel, const Rails
   return rounds;
 }
 
-void emit_butterfly(const Channel& channel, PlanBuilder& builder) {
-  const Rails rails(channel.topology, channel.rank);
+void cross_rail(const Channel& channel, const Rails& rails, PlanBuilder& builder) {
   Ports mates;
-  std::vector<Move> scatter;
-  std::vector<Move> gather;
-  for (const int rail : rails.others()) {
-    const Port mate = mates.emplace_back(channel.fifo(rails.at(rail, rails.node())));
-    scatter.push_back({{channel.input()}, {mate}, {.start = rail}});
-    gather.push_back({{mate}, {channel.output()}, {.start = rail}});
-  }
-
-  const Walk own_block{.start = rails.local()};
-  channel.begin_thread_block(builder);
-  builder.add(scatter);
+  for (const Rank mate : rails.mates()) mates.push_back(channel.fifo(mate));
+  const Walk own_block{.start = rails.own()};
   Ports total = Ports{channel.input()} + mates;
   for (const ButterflyRound& round : butterfly_rounds(channel, rails)) {
     builder.add({total, round.sends, own_block});
     total = round.folds;
   }
   builder.add({total, Ports{channel.output()} + mates, own_block}, {.finishes = true});
+}
+
+void emit_butterfly(const Channel& channel, PlanBuilder& builder) {
+  const Rails rails(channel.topology, channel.rank);
+  std::vector<Move> scatter;
+  std::vector<Move> gather;
+  for (const int rail : rails.others()) {
+    const Port mate = channel.fifo(rails.at(rail, rails.node()));
+    scatter.push_back({{channel.input()}, {mate}, {.start = rail}});
+    gather.push_back({{mate}, {channel.output()}, {.start = rail}});
+  }
+  channel.begin_thread_block(builder);
+  builder.add(scatter);
+  if (!rails.is_guest()) cross_rail(channel, rails, builder);
   builder.add(gather);
 }
 

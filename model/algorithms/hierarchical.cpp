@@ -25,6 +25,7 @@ bool hierarchical_supports(Collective c) {
 
 std::optional<std::string> hierarchical_obstacle(const Task& task) {
   if (auto why = rails_obstacle(task.topology)) return why;
+  if (!task.topology.even()) return "needs the same number of ranks on every node";
   if (task.choice.channels > kCollectingChannels) {
     return fmt::format("takes at most {} channels", kCollectingChannels);
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace lockstep {
 namespace {
 
@@ -12,8 +14,7 @@ int rounds_with(int radix, int nodes) {
 }
 
 bool has_rails(const Topology& topology) {
-  return topology.nodes() > 1 && topology.even() &&
-         topology.ranks() / topology.nodes() <= kMaxRanksPerNode;
+  return topology.nodes() > 1 && topology.most_members() <= kMaxRanksPerNode;
 }
 
 }  // namespace
@@ -27,23 +28,44 @@ int radix_for(int nodes) {
 std::optional<std::string> rails_obstacle(const Topology& topology) {
   if (has_rails(topology)) return std::nullopt;
   if (topology.nodes() < 2) return "needs at least two nodes";
-  if (!topology.even()) return "needs the same number of ranks on every node";
   return fmt::format("takes at most {} ranks on a node", kMaxRanksPerNode);
 }
 
-bool keeps_to_rails(const Task& task) { return has_rails(task.topology); }
+int most_on_a_rail(const Topology& topology) {
+  return has_rails(topology) ? (topology.most_members() - 1) / topology.fewest_members() + 1 : 1;
+}
+
+bool keeps_to_rails(const Task& task) { return has_rails(task.topology) && task.topology.even(); }
 
 Rails::Rails(const Topology& topology, Rank rank)
     : topology_(topology),
       flat_(!has_rails(topology)),
-      count_(flat_ ? 1 : topology.ranks() / topology.nodes()),
+      count_(flat_ ? 1 : topology.fewest_members()),
       local_(flat_ ? 0 : topology.local_index(rank)),
       node_(flat_ ? topology.position_in_ring(0, rank) : topology.place(rank).node) {}
 
+int Rails::position(int rail, int node) const {
+  node = (node % nodes() + nodes()) % nodes();
+  const Order whole = order(rail);
+  if (whole.length == nodes()) return node;
+  const auto ranks = topology_.order_table().subspan(whole.first, whole.length);
+  const auto node_of = [&](Rank rank) { return topology_.place(rank).node; };
+  return static_cast<int>(std::ranges::upper_bound(ranks, node, {}, node_of) - ranks.begin()) - 1;
+}
+
 std::vector<int> Rails::others() const {
   std::vector<int> rails;
-  for (int i = 1; i < count_; ++i) rails.push_back((local_ + i) % count_);
+  for (int i = 1; i < count_; ++i) rails.push_back((own() + i) % count_);
+  if (is_guest()) rails.push_back(own());
   return rails;
+}
+
+std::vector<Rank> Rails::mates() const {
+  if (flat_) return {};
+  const std::span<const Rank> members = topology_.members(node_);
+  std::vector<Rank> mates(members.begin() + local_ + 1, members.end());
+  mates.insert(mates.end(), members.begin(), members.begin() + local_);
+  return mates;
 }
 
 }  // namespace lockstep

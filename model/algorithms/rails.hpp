@@ -1,5 +1,8 @@
 // What the algorithms share that cross the network along rails. A *rail* is the ranks with one
 // local index, one on each node, and a rank's *mates* are the others on its node.
+//
+// A job has as many rails as its smallest node has ranks. The further ranks of a larger node are
+// *guests*: each belongs to a rail, whose rank on that node crosses the network for it.
 #pragma once
 
 #include "model/algorithms/algorithm.hpp"
@@ -20,6 +23,9 @@ int radix_for(int nodes);
 /// Why the job has no rails, if it has none.
 std::optional<std::string> rails_obstacle(const Topology& topology);
 
+/// The most ranks that one node has on one rail, guests included.
+int most_on_a_rail(const Topology& topology);
+
 /// An algorithm that names its peers by their rails and their distances is circulant if this holds.
 bool keeps_to_rails(const Task& task);
 
@@ -28,18 +34,25 @@ class Rails {
  public:
   Rails(const Topology& topology, Rank rank);
 
-  int nodes() const { return order(local_).length; }
+  int nodes() const { return flat_ ? topology_.ranks() : topology_.nodes(); }
   int node() const { return node_; }
   /// How many rails there are, and which is this rank's.
   int count() const { return count_; }
-  int local() const { return local_; }
+  int own() const { return local_ % count_; }
+  bool is_guest() const { return local_ >= count_; }
 
+  /// The rail's ranks and their guests.
   Order order(int rail) const { return flat_ ? topology_.ring(0) : topology_.rail(rail); }
-  Rank at(int rail, int node) const { return topology_.at(order(rail), node); }
+  /// Where the rail's rank on `node` stands in that order. Its guests come just before it.
+  int position(int rail, int node) const;
+  Rank at(int rail, int node) const { return topology_.at(order(rail), position(rail, node)); }
   /// The rank `distance` nodes further along this rank's rail.
-  Rank ahead(int distance) const { return at(local_, node_ + distance); }
-  /// The rails of this rank's mates, from the one after its own.
+  Rank ahead(int distance) const { return at(own(), node_ + distance); }
+  /// The rails for which a mate crosses the network, from the one after this rank's. A guest's
+  /// own comes last.
   std::vector<int> others() const;
+  /// All of this rank's mates, from the one after it.
+  std::vector<Rank> mates() const;
 
  private:
   const Topology& topology_;

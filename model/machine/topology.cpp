@@ -86,6 +86,19 @@ std::vector<std::vector<int>> gpu_orders(std::span<const GpuLink> links, std::ve
   return orders;
 }
 
+/// The largest share of the first `rings` that enters or leaves a node by one GPU. A node with
+/// fewer orders than that takes them again.
+double busiest_share(const std::vector<std::vector<int>>& orders, int rings) {
+  std::map<int, int> entering;
+  std::map<int, int> leaving;
+  int most = 0;
+  for (int ring = 0; ring < rings; ++ring) {
+    const std::vector<int>& order = orders[ring % orders.size()];
+    most = std::max({most, ++entering[order.front()], ++leaving[order.back()]});
+  }
+  return static_cast<double>(most) / rings;
+}
+
 }  // namespace
 
 std::vector<Place> place_in_order(const Machine& machine, std::span<const int> ranks_per_node) {
@@ -106,9 +119,7 @@ Topology::Topology(Machine machine, std::vector<Place> places)
   check_fifo_sizes(capabilities());
   gather_members();
   lay_rings();
-  for (std::size_t local = 0; even_ && local < members_[0].size(); ++local) {
-    for (const auto& members : members_) order_table_.push_back(members[local]);
-  }
+  lay_rails();
 }
 
 Topology::Topology(const Machine& machine, int nodes, int ranks_per_node)
@@ -130,7 +141,8 @@ void Topology::gather_members() {
   for (int node = 0; node < nodes(); ++node) {
     std::vector<Rank>& members = members_[node];
     if (members.empty()) throw BadInput("node {} has no ranks", node);
-    even_ = even_ && members.size() == members_[0].size();
+    fewest_members_ = std::min(fewest_members_, static_cast<int>(members.size()));
+    most_members_ = std::max(most_members_, static_cast<int>(members.size()));
     std::ranges::sort(members, {}, [&](Rank rank) { return std::pair(place(rank).gpu, rank); });
     std::vector<int> sharing(machine_.gpus.size());
     for (int local = 0; const Rank rank : members) {
@@ -148,7 +160,9 @@ void Topology::gather_members() {
 
 // A ring runs backwards through every other node. It then enters a node by the GPU at which it
 // left the one before, and so stays on one rail. A node that has lost a link has room for fewer
-// rings, and the job takes no more, since two of them would have to share that node's links.
+// rings, and the job takes no more, since two of them would have to share that node's links. Among
+// nodes of unequal size it takes as many as spare the busiest NIC most: eight rings through seven
+// GPUs would be half as fast as seven.
 void Topology::lay_rings() {
   using Orders = std::vector<std::vector<int>>;
   constexpr int kAnySoundNode = -1;
@@ -177,6 +191,15 @@ void Topology::lay_rings() {
   }
 
   rings_ = std::min(rings_, room);
+  const auto nic_load = [&](int rings) {
+    double load = 0;
+    for (const auto& [kind, orders] : known_orders)
+      load = std::max(load, busiest_share(orders, rings));
+    return load;
+  };
+  for (int fewer = rings_ - 1; !even() && fewer > 0; --fewer) {
+    if (nic_load(fewer) < nic_load(rings_)) rings_ = fewer;
+  }
   for (int ring = 0; ring < rings_; ++ring) {
     for (int node = 0; node < nodes(); ++node) {
       for (const int gpu : (*node_orders[node])[ring % node_orders[node]->size()]) {
@@ -196,6 +219,19 @@ void Topology::lay_rings() {
   }
 }
 
+void Topology::lay_rails() {
+  for (int rail = 0; rail < fewest_members_; ++rail) {
+    const std::size_t first = order_table_.size();
+    for (const auto& members : members_) {
+      for (auto local = std::ssize(members) - 1; local >= 0; --local) {
+        if (local % fewest_members_ == rail) order_table_.push_back(members[local]);
+      }
+    }
+    rails_.push_back({static_cast<std::uint32_t>(first),
+                      static_cast<std::int32_t>(order_table_.size() - first)});
+  }
+}
+
 Order Topology::ring(int ring) const {
   return {static_cast<std::uint32_t>(ring * ranks()), ranks()};
 }
@@ -211,9 +247,7 @@ std::vector<Rank> Topology::chain(int ring, int node) const {
   return chain;
 }
 
-Order Topology::rail(int local_index) const {
-  return {static_cast<std::uint32_t>(rings_ * ranks() + local_index * nodes()), nodes()};
-}
+Order Topology::rail(int rail) const { return rails_[rail]; }
 
 Rank Topology::at(Order order, int position) const {
   return order_table_[order.first + (position % order.length + order.length) % order.length];

@@ -50,8 +50,11 @@ class Topology {
   std::span<const Rank> members(int node) const { return members_[node]; }
   /// Where `rank` stands among its node's members.
   int local_index(Rank rank) const { return local_index_[index(rank)]; }
+  /// The ranks of the node that has fewest, and of the one that has most.
+  int fewest_members() const { return fewest_members_; }
+  int most_members() const { return most_members_; }
   /// Whether all nodes have the same number of ranks.
-  bool even() const { return even_; }
+  bool even() const { return fewest_members_ == most_members_; }
   /// Thread blocks that every rank can keep resident, given that ranks may share a GPU.
   int thread_block_budget() const { return thread_block_budget_; }
 
@@ -61,8 +64,9 @@ class Topology {
   int position_in_ring(int ring, Rank rank) const;
   /// The node's ranks along the same links as `ring`, starting from the same GPU on every node.
   std::vector<Rank> chain(int ring, int node) const;
-  /// The ranks with this local index, by node. Only even topologies have rails.
-  Order rail(int local_index) const;
+  /// There are as many rails as the smallest node has ranks. Rail r has the rank with local index r
+  /// of each node in turn. Before that come the node's others with that index modulo the rails.
+  Order rail(int rail) const;
 
   /// The rank at `position`, which wraps in both directions.
   Rank at(Order order, int position) const;
@@ -72,6 +76,7 @@ class Topology {
  private:
   void gather_members();
   void lay_rings();
+  void lay_rails();
   bool runs_backwards(int node) const { return node % 2 == 1; }
 
   Machine machine_;
@@ -81,9 +86,11 @@ class Topology {
   std::vector<Rank> order_table_;
   std::vector<int> ring_positions_;
   std::vector<int> first_position_;  ///< of each node's ranks, in any ring
+  std::vector<Order> rails_;
   int rings_ = 0;
   int thread_block_budget_ = 0;
-  bool even_ = true;
+  int fewest_members_ = kMaxRanks;
+  int most_members_ = 0;
 };
 
 }  // namespace lockstep

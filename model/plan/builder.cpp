@@ -19,6 +19,12 @@ void append(std::vector<T>& records, std::span<const T> more) {
 
 }  // namespace
 
+std::vector<Move> widest_first(std::vector<Move> moves) {
+  std::ranges::stable_sort(moves, std::greater(),
+                           [](const Move& move) { return move.block.width; });
+  return moves;
+}
+
 void PlanBuilder::begin_loop(const Loop& loop) {
   next_loop_ = loop;
   loop_is_open_ = false;

@@ -37,6 +37,9 @@ constexpr Walk blocks_back_from(Order order, int position) {
   return {order.first, order.length, (position % order.length + order.length) % order.length};
 }
 
+/// Runs of unequal widths, in the order that an instruction needs.
+std::vector<Move> widest_first(std::vector<Move> moves);
+
 class PlanBuilder {
  public:
   explicit PlanBuilder(Rank rank) { plan_.rank = rank; }

@@ -41,6 +41,15 @@ TEST(Rings, AcrossNodesUseEveryLinkAndEveryRailOnce) {
   }
 }
 
+TEST(Rings, DoNotShareANicOfANodeThatIsOneGpuShort) {
+  const Machine machine = test::mesh_machine(8);
+  const auto rings_on = [&](const std::vector<int>& layout) {
+    return Topology(machine, place_in_order(machine, layout)).rings();
+  };
+  EXPECT_EQ(rings_on({8, 7, 8}), 7);
+  EXPECT_EQ(rings_on({8, 4}), 8);
+}
+
 TEST(Rings, KeepToTheLinksOfASparseGraph) {
   Machine cube = test::mesh_machine(8);
   std::erase_if(cube.links, [](const GpuLink& link) {

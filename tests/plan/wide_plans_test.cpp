@@ -39,6 +39,56 @@ TEST(LogarithmicAlgorithms, AreProvedForAnyNumberOfNodes) {
   }
 }
 
+Topology unequal_nodes(const Machine& machine, const std::vector<int>& layout) {
+  return {machine, place_in_order(machine, layout)};
+}
+
+/// The messages that the rank sends to other nodes in one pass.
+std::ptrdiff_t network_sends(const test::PlannedJob& job, int rank) {
+  return std::ranges::count_if(fifo_uses(job.plans[rank]), [&](const FifoUse& use) {
+    return use.sends && !job.topology.same_node(use.fifo.sender, use.fifo.receiver);
+  });
+}
+
+TEST(AlgorithmsOnRails, AreProvedOnUnequalNodes) {
+  Machine narrow = test::mesh_machine(8);
+  narrow.capabilities.fifo_bytes.ll = 2_KiB;
+  std::vector<int> lopsided(18, 2);
+  std::fill_n(lopsided.begin(), 8, 8);
+  std::vector on_rails(kLogarithmic.begin(), kLogarithmic.begin() + 4);
+  on_rails.emplace_back(Collective::alltoall, Algorithm::rail);
+  for (const Machine& machine : {test::mesh_machine(8), narrow}) {
+    for (const auto& layout :
+         {std::vector{8, 7}, {1, 8}, {3, 8, 5}, {2, 7, 7, 2, 3, 8, 4}, lopsided}) {
+      const Topology topology = unequal_nodes(machine, layout);
+      for (const auto& [collective, algorithm] : on_rails) {
+        for (const auto& [size, channels] :
+             {std::pair(4_B * topology.ranks(), 1), {8_MiB + 4_B, 2}}) {
+          EXPECT_NO_THROW(
+              averaging_job(topology, collective, size, {algorithm, Protocol::ll, channels})
+                  .prove())
+              << fmt::format("{} by {} on {}", collective, algorithm, fmt::join(layout, ","));
+        }
+      }
+    }
+  }
+}
+
+TEST(AlgorithmsOnRails, CrossTheNetworkOnlyAlongRailsIfOneNodeIsShort) {
+  const Topology topology = unequal_nodes(test::mesh_machine(8), {8, 8, 8, 7});
+  for (const auto& [collective, algorithm] : std::span(kLogarithmic).first(4)) {
+    const test::PlannedJob job(topology, collective, 124_KiB, {algorithm, Protocol::ll, 1});
+    const bool both_ways = collective == Collective::allreduce && algorithm == Algorithm::doubling;
+    EXPECT_EQ(network_sends(job, 0), both_ways ? 6 : 3) << name_of(collective);
+    EXPECT_EQ(network_sends(job, 7), 0) << name_of(collective);
+  }
+  const test::PlannedJob job(topology, Collective::alltoall, 124_KiB,
+                             {Algorithm::rail, Protocol::ll, 1});
+  EXPECT_EQ(network_sends(job, 0), 3);
+  EXPECT_EQ(network_sends(job, 7), 2);
+  EXPECT_EQ(network_sends(job, 24), 6);
+}
+
 TEST(LogarithmicAlgorithms, AreProvedWhereASlotCannotHoldARail) {
   Machine machine = test::mesh_machine(2);
   machine.capabilities.fifo_bytes.ll = 2_KiB;  // eight packs in a slot
@@ -74,12 +124,7 @@ TEST(RailAllToAll, HasOnePeerOnEachOtherNode) {
     const test::PlannedJob job({test::mesh_machine(3), nodes, 3}, Collective::alltoall,
                                24_B * nodes, {Algorithm::rail, Protocol::ll, 1});
     EXPECT_NO_THROW(job.prove());
-    EXPECT_EQ(std::ranges::count_if(fifo_uses(job.plans[4]),
-                                    [&](const FifoUse& use) {
-                                      return use.sends && !job.topology.same_node(
-                                                              use.fifo.sender, use.fifo.receiver);
-                                    }),
-              nodes - 1);
+    EXPECT_EQ(network_sends(job, 4), nodes - 1);
   }
 }
 

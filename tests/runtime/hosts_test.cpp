@@ -101,6 +101,7 @@ void conform(Process& self) {
 TEST(Hosts, PassTheConformanceSuiteOverTcp) {
   in_processes(on_hosts(3, 1, {{"LOCKSTEP_NET_OFFLOAD", "1"}}), conform);
   in_processes(on_hosts(4, 2), conform);
+  in_processes(on_hosts(3, 2), conform);
 }
 
 void register_on_even_ranks(Process& self) {

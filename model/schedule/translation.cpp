@@ -102,7 +102,7 @@ class Translator {
     if (loop_.passes() > 1) waits_.add_barrier(ends_of_scratch_sharers(blocks_));
   }
 
-  std::vector<ScheduleStepId> run() && {
+  std::vector<StepRange> run() && {
     for (int block = 0; block < std::ssize(blocks_); ++block) add_block(block);
     return std::move(origins_);
   }
@@ -115,7 +115,7 @@ class Translator {
     builder_.begin_loop(loop_);
     // The two turns after the last step are the barrier's.
     for (int step = 0; step < count + 2; ++step) {
-      at_ = {number, std::min(step, count - 1)};
+      at_ = {number, std::min(step, count - 1), std::min(step, count - 1)};
       pending_ = pending_ + waits_.before({number, step});
       if (step < count && steps[step].count > 0) {
         add_pending_waits();
@@ -176,6 +176,7 @@ class Translator {
     int last = first;
     while (std::ssize(move.from) + 1 < kMaxPorts && sum_goes_on(last))
       move.from.push_back(port(*block.steps[++last].source));
+    at_.last = last;
 
     for (int done = 0; done < step.count; done += static_cast<int>(move.block.width)) {
       add(move);
@@ -199,9 +200,9 @@ class Translator {
   WaitFifos waits_;
   bool whole_;
   Loop loop_;
-  ScheduleStepId at_{};
+  StepRange at_{};
   Ports pending_;  ///< waits that the next move or signal needs
-  std::vector<ScheduleStepId> origins_;
+  std::vector<StepRange> origins_;
 };
 
 }  // namespace
@@ -223,8 +224,8 @@ Bytes largest_slice(const Schedule& schedule, const Capabilities& capabilities) 
   return widest_slice(capabilities, schedule.protocol, 1, schedule.scratch_chunks);
 }
 
-std::vector<Schedule::StepId> translate(const Schedule& schedule, const Topology& topology,
-                                        const Call& call, Rank rank, PlanBuilder& builder) {
+std::vector<StepRange> translate(const Schedule& schedule, const Topology& topology,
+                                 const Call& call, Rank rank, PlanBuilder& builder) {
   return Translator(schedule, topology, call, rank, builder).run();
 }
 

@@ -19,8 +19,15 @@ std::optional<std::string> machine_obstacle(const Schedule& schedule, const Topo
 Bytes largest_whole_chunk(const Schedule& schedule, const Capabilities& capabilities);
 Bytes largest_slice(const Schedule& schedule, const Capabilities& capabilities);
 
-/// Adds the rank's thread blocks. Returns the step that each of their instructions comes from.
-std::vector<Schedule::StepId> translate(const Schedule& schedule, const Topology& topology,
-                                        const Call& call, Rank rank, PlanBuilder& builder);
+/// The steps that an instruction comes from. It has several if they add up one sum.
+struct StepRange {
+  int thread_block;
+  int first;
+  int last;
+};
+
+/// Adds the rank's thread blocks. Returns the steps of each of their instructions.
+std::vector<StepRange> translate(const Schedule& schedule, const Topology& topology,
+                                 const Call& call, Rank rank, PlanBuilder& builder);
 
 }  // namespace lockstep

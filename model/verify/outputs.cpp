@@ -117,15 +117,18 @@ OutputRange* Outputs::region_at(Rank rank, int call, Bytes offset) {
   return region != regions.end() && region->begin <= offset ? &*region : nullptr;
 }
 
-void Outputs::check_tiled() const {
+void Outputs::check_tiled(const Wording& wording) const {
   for (int rank = 0; rank < std::ssize(regions_); ++rank) {
     for (int call = 0; call < std::ssize(regions_[rank]); ++call) {
       for (const OutputRange& region : regions_[rank][call]) {
         OutputRange whole;
         whole.add_write(region.begin, region.end);
         if (region.written == whole.written || region.starts_right) continue;
+        const char* fault = region.written == 0 ? "never written" : "not each written once";
+        if (wording.output)
+          throw Failure("{} {}", wording.output(Rank{rank}, region.begin, region.end), fault);
         throw Failure("rank {}, call {}: output bytes [{}, {}) are {}", rank, call, region.begin,
-                      region.end, region.written == 0 ? "never written" : "not each written once");
+                      region.end, fault);
       }
     }
   }

@@ -6,6 +6,7 @@
 
 #include "base/hash.hpp"
 #include "model/plan/call.hpp"
+#include "model/verify/verifier.hpp"
 
 namespace lockstep::verification {
 
@@ -51,7 +52,7 @@ class Outputs {
   OutputRange* region_at(Rank rank, int call, Bytes offset);
 
   /// Throws Failure unless every byte of every region was written exactly once.
-  void check_tiled() const;
+  void check_tiled(const Wording& wording) const;
 
  private:
   void expect_collective(std::span<const std::vector<Call>> groups, int position);

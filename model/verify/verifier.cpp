@@ -28,6 +28,15 @@ void require_few_steps(std::span<const Plan> plans) {
       steps / 1e9, kMaxBillionSteps);
 }
 
+[[noreturn]] void report_unreceived(FifoId fifo, const verification::SymbolicStep& step,
+                                    const Wording& wording) {
+  const std::string sender = wording.instruction && step.parcel
+                                 ? wording.instruction(fifo.sender, step.parcel->sent_by)
+                                 : fmt::format("rank {}", fifo.sender);
+  throw Failure("rank {} never receives a step that {} sends on channel {}", fifo.receiver, sender,
+                fifo.channel);
+}
+
 }  // namespace
 
 void require_provable(const Topology& topology, const Plan& sample) {
@@ -90,11 +99,10 @@ Proof verify(const Topology& topology, std::span<const std::vector<Call>> groups
   }
 
   for (int fifo = 0; const WiredFifo& wired : shared.wiring.fifos) {
-    if (shared.fifos.empty(fifo++)) continue;
-    throw Failure("rank {} never receives a step that rank {} sends on channel {}",
-                  wired.id.receiver, wired.id.sender, wired.id.channel);
+    if (!shared.fifos.empty(fifo)) report_unreceived(wired.id, shared.fifos.pop(fifo), wording);
+    ++fifo;
   }
-  shared.outputs.check_tiled();
+  shared.outputs.check_tiled(wording);
   proof.steps = shared.steps;
   proof.deepest_fifo = shared.fifos.deepest();
   return proof;

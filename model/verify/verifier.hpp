@@ -41,6 +41,8 @@ enum class Depth : std::uint8_t {
 struct Wording {
   /// Gets an index into the rank's Plan::instructions. If empty, they name the plan's own records.
   std::function<std::string(Rank, std::size_t)> instruction;
+  /// Gets bytes of the rank's output, and gives a subject with its verb. If empty, they name bytes.
+  std::function<std::string(Rank, Bytes begin, Bytes end)> output;
   std::string_view block = "block";
 };
 

@@ -62,6 +62,11 @@ class WideSteps::Step {
     Bytes offset;
   };
 
+  std::uint32_t instruction_number() const {
+    return static_cast<std::uint32_t>(&at_.instruction() -
+                                      all_.shared_.plans[index(rank_)].instructions.data());
+  }
+
   void learn_from(std::span<const std::shared_ptr<const Parcel>> received) {
     for (const auto& parcel : received) {
       for (std::size_t i = 0; parcel && i < clock_.size(); ++i)
@@ -77,11 +82,11 @@ class WideSteps::Step {
       if (!clock) clock = std::make_shared<const VectorClock>(clock_);
       const int move = instruction.move_of(port);
       const Piece piece = at_.piece(move);
-      all_.shared_.fifos.push(
-          self_.fifo_at(port),
-          {.bytes = piece.bytes,
-           .phase = self_.phase_of(piece),
-           .parcel = std::make_shared<const Parcel>(Parcel{results[move], clock})});
+      all_.shared_.fifos.push(self_.fifo_at(port),
+                              {.bytes = piece.bytes,
+                               .phase = self_.phase_of(piece),
+                               .parcel = std::make_shared<const Parcel>(
+                                   Parcel{results[move], clock, instruction_number()})});
     }
   }
 
@@ -117,13 +122,16 @@ class WideSteps::Step {
     if (!reduces(call_.collective))
       self_.fail("folds values, though {} does not", call_.collective);
     if (term.value.origin != sum.value.origin) {
-      self_.fail("folds {} with {}", name_of({PortKind::input, sum.value.origin}),
-                 name_of({PortKind::input, term.value.origin}));
+      self_.fail("folds {} with {}: they come from {} and {}",
+                 name_of({PortKind::input, sum.value.origin}),
+                 name_of({PortKind::input, term.value.origin}), all_.reader_of(sum),
+                 all_.reader_of(term));
     }
     if (sum.value.finished || term.value.finished)
       self_.fail("folds a value that was already finished");
     sum.value.fold_in(term.value);
-    return {sum.value, least(sum.whole, term.whole)};
+    sum.whole = least(sum.whole, term.whole);
+    return sum;
   }
 
   std::string name_of(Spot spot) const {
@@ -168,7 +176,8 @@ class WideSteps::Step {
     require_after(cell.write, "reads", spot, "writes");
     cell.reads.push_back(visit_);
     if (cell.loop == nullptr) {
-      if (const std::optional<Value> value = first_value(spot, address)) return {*value};
+      if (const std::optional<Value> value = first_value(spot, address))
+        return {*value, kNoExtent, visit_.thread_block, instruction_number()};
       self_.fail("reads {}, which no step is sure to have written", name_of(spot));
     }
     if (spot.buffer == PortKind::input &&
@@ -243,6 +252,11 @@ void WideSteps::finish() {
   for (const auto& [address, cell] : written) check_output(*address, *cell);
 }
 
+std::string WideSteps::reader_of(const CellValue& content) const {
+  const SymbolicThreadBlock& reader = thread_blocks_[content.reader];
+  return reader.name_of(shared_.plans[index(reader.id().rank)].instructions[content.read_by]);
+}
+
 void WideSteps::check_output(const Address& address, const Cell& cell) {
   const Loop& loop = *cell.loop;
   const Call& call = shared_.groups[index(address.rank)][address.call];
@@ -267,8 +281,9 @@ void WideSteps::check_output(const Address& address, const Cell& cell) {
                        expected.contributions));
   if (value.contributors != expected.contributors) refuse("with data from the wrong ranks");
   if (value.origin != origin) {
-    refuse(fmt::format("with data from input {} {} instead of {}", shared_.wording.block,
-                       block_at(loop, value.origin), block_at(loop, origin)));
+    refuse(fmt::format("with data from input {} {} instead of {}: it comes from {}",
+                       shared_.wording.block, block_at(loop, value.origin), block_at(loop, origin),
+                       reader_of(cell.content)));
   }
   if (call.op == Operator::avg && value.finished != expected.finished) refuse("never finished");
   if (loop.extent != kNoExtent && cell.content.whole < loop.extent - offset) refuse("cut short");

@@ -20,12 +20,17 @@ struct CellValue {
   Value value;
   /// How far the block is whole from here. It is less than kNoExtent once a move has cut it short.
   Bytes whole = kNoExtent;
+  /// The step that took its first term from an input: a wrong offset is likelier there than where
+  /// it shows.
+  int reader = 0;
+  std::uint32_t read_by = 0;  ///< an index into the reader's Plan::instructions
 };
 
 /// What a wide loop's step puts in a FIFO.
 struct Parcel {
   std::vector<CellValue> blocks;
   std::shared_ptr<const VectorClock> clock;
+  std::uint32_t sent_by;  ///< an index into the sender's Plan::instructions
 };
 
 class WideSteps {
@@ -71,6 +76,7 @@ class WideSteps {
 
   class Step;
 
+  std::string reader_of(const CellValue& content) const;
   void check_output(const Address& address, const Cell& cell);
 
   SharedState& shared_;

@@ -52,7 +52,7 @@ constexpr const char* kOffsetsRead =
 constexpr const char* kOffsetsWritten =
     R"re(type="(?:r|re|rcs|cpy)" srcbuf="." srcoff="\d+" dstbuf="." dstoff="(\d+)")re";
 constexpr const char* kNamesAStep =
-    R"(f.xml(:[0-9]+:|.*gpu [0-9]+, tb [0-9]+, step [0-9]+ \(line))";
+    R"(f.xml(:[0-9]+:|.*gpu [0-9]+, tb [0-9]+, (step|steps [0-9]+ to) [0-9]+ \(line))";
 
 TEST(Schedule, IsProvedInEveryProtocol) {
   for (const char* protocol : {"LL", "LL128", "Simple"})
@@ -70,11 +70,46 @@ TEST(Schedule, WithAnyOneOffsetChangedIsRefusedAtAStep) {
   }
 }
 
+TEST(Schedule, NamesTheSendWhoseOffsetIsWrongThoughItShowsOnAnotherGpu) {
+  EXPECT_THAT(
+      verdict_on(with_first(test::all_pairs_schedule(2, 1), R"(srcoff="1")", R"(srcoff="0")")),
+      AllOf(HasSubstr("gpu 1, tb 1, step 0"), HasSubstr("gpu 0, tb 0, step 0 (line 4)")));
+}
+
+/// An all-gather in place on two GPUs, whose thread blocks have these steps.
+std::string swap_with(const std::string& first, const std::string& second) {
+  const auto gpu = [](int id, const std::string& steps) {
+    return fmt::format(
+        "<gpu id='{0}' i_chunks='0' o_chunks='2' s_chunks='2'>\n"
+        "<tb id='0' send='{1}' recv='{1}' chan='0'>\n{2}</tb></gpu>\n",
+        id, 1 - id, steps);
+  };
+  return "<algo coll='allgather' proto='LL' ngpus='2' nchannels='1' nchunksperloop='2' "
+         "inplace='1' outofplace='0' maxBytes='4096'>\n" +
+         gpu(0, first) + gpu(1, second) + "</algo>";
+}
+
+TEST(Schedule, NamesASendThatNobodyReceivesAndAChunkThatNobodyWrites) {
+  const auto send = [](int step, int chunk) {
+    return test::msccl_step(step, "s", "o", chunk, "o", chunk, 1);
+  };
+  const auto receive = [](int step, int chunk) {
+    return test::msccl_step(step, "r", "o", chunk, "o", chunk, 1);
+  };
+  EXPECT_EQ(verdict_on(swap_with(send(0, 0) + receive(1, 1), send(0, 1) + receive(1, 0))), "");
+  EXPECT_THAT(verdict_on(swap_with(send(0, 0) + receive(1, 1), send(0, 1))),
+              HasSubstr("never receives a step that gpu 0, tb 0, step 0 (line 4) sends"));
+  EXPECT_THAT(verdict_on(swap_with(receive(0, 1), send(0, 1))),
+              HasSubstr("gpu 1: output chunk 0 is never written"));
+}
+
 TEST(Schedule, WithAnyOneWaitDroppedIsRefusedAtAStep) {
   const auto changed = each_changed(test::all_pairs_schedule(3, 2), R"re(depid="(\d+)")re",
                                     [](int) { return "-1"; });
   ASSERT_EQ(changed.size(), 12);
   for (const std::string& each : changed) EXPECT_THAT(verdict_on(each), ContainsRegex(kNamesAStep));
+  // With no wait between them, the two terms of the sum are one move.
+  EXPECT_THAT(verdict_on(changed[3]), HasSubstr("gpu 0, tb 2, steps 0 to 1 (lines 16 to 17)"));
   // This one has the right values in the order that the verifier happens to take.
   EXPECT_THAT(
       verdict_on(changed[2]),
@@ -83,7 +118,8 @@ TEST(Schedule, WithAnyOneWaitDroppedIsRefusedAtAStep) {
 
 TEST(Schedule, ThatOverfillsAConnectionIsRefusedOnlyIfItsSizesAreSliced) {
   EXPECT_THAT(verdict_on(test::all_pairs_schedule(2, 9)),
-              AllOf(HasSubstr("in place above"), HasSubstr("step 0 (line 4) waits for room")));
+              AllOf(HasSubstr("in place above"), HasSubstr("step 0 (line 4) waits for room"),
+                    HasSubstr("maxBytes=")));
   EXPECT_EQ(verdict_on(test::all_pairs_schedule(2, 9, "LL", R"(maxBytes="4096")")), "");
 }
 

@@ -147,6 +147,7 @@ class FlowNetwork::Engine {
       zone_->route.push_back(flow.pace->get_impl());
     }
     flow.on_arrival = std::move(on_arrival);
+    flow.under_way = true;
     flow.comm = s4u::Comm::sendto_async(source_, sink_, std::llround(std::ceil(bytes)));
     flow.comm->set_data(&flow);
   }
@@ -166,6 +167,7 @@ class FlowNetwork::Engine {
     s4u::Link* pace;  ///< its own, because SimGrid ignores the rate of a host-to-host Comm
     s4u::CommPtr comm;
     Callback on_arrival;
+    bool under_way = false;
   };
 
   Engine() {
@@ -185,6 +187,7 @@ class FlowNetwork::Engine {
     // From SimGrid 3.34 this signal is Comm's own; before, Comm inherits Activity's.
     s4u::Comm::on_completion_cb([this](const s4u::Activity& activity) {
       auto* flow = static_cast<const s4u::Comm&>(activity).get_data<Flow>();
+      if (!std::exchange(flow->under_way, false)) return;  // a cancelled one is reported twice
       call(flow->on_arrival);
       arrived_.push_back(flow);
     });
@@ -201,11 +204,23 @@ class FlowNetwork::Engine {
   void call(const Callback& callback) {
     if (stopped_) return;
     try {
+      stop_if_interrupted();
       callback();
     } catch (...) {
       error_ = std::current_exception();
-      stopped_ = true;
+      stop();
     }
+  }
+
+  /// Thousands of flows would take minutes to end by themselves, since each end shares the links
+  /// anew. They are cancelled from a timer, as SimGrid may now be going through them.
+  void stop() {
+    stopped_ = true;
+    simgrid::kernel::timer::Timer::set(s4u::Engine::get_clock(), [this] {
+      for (const Flow& flow : flows_) {
+        if (flow.under_way) flow.comm->cancel();
+      }
+    });
   }
 
   static s4u::Engine& quiet_engine() {

@@ -4,6 +4,8 @@
 
 #include <future>
 
+#include "backend/sim/network.hpp"
+#include "base/stop_flag.hpp"
 #include "model/algorithms/planner.hpp"
 #include "model/machine/machine_file.hpp"
 #include "tests/support/machines.hpp"
@@ -290,6 +292,26 @@ TEST(Shortening, ARingWhoseOddRanksSplitARepeatTakesAsLongAsAnyOther) {
       EXPECT_EQ(result.steps_played < 511 * result.thread_blocks_played, !reorder);
     }
   }
+}
+
+TEST(FlowNetwork, DropsItsFlowsWhenStoppedAndServesTheNextSimulation) {
+  const std::array link{Rate::gb_per_s(1)};
+  const std::array<Use, 1> route{{{0, 1}}};
+  {
+    StopFlag flag;
+    const StopFlag::Scope scope(&flag);
+    FlowNetwork network(link);
+    for (int flow = 1; flow <= 100; ++flow) network.send(route, 1e6 * flow, {}, [] { FAIL(); });
+    network.at(Time{5}, [&] { flag.raise(); });
+    network.at(Time{7}, [] { FAIL(); });
+    EXPECT_THROW(network.run(), Interrupted);
+    EXPECT_NEAR(network.now().count(), 7, 0.01);
+  }
+  FlowNetwork network(link);
+  Time arrival{};
+  network.send(route, 1e6, {}, [&] { arrival = network.now(); });
+  network.run();
+  EXPECT_NEAR(arrival.count(), 1000, 0.01);
 }
 
 }  // namespace

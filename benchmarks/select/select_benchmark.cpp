@@ -17,6 +17,11 @@ namespace {
 /// A rival that is predicted to take more than this many times the default's time is not simulated.
 constexpr double kHopeless = 1.25;
 
+Topology whole_nodes(const char* name, int nodes) {
+  const Machine machine = preset(name);
+  return {machine, nodes, static_cast<int>(machine.gpus.size())};
+}
+
 Time simulated(const Topology& shape, Collective collective, Bytes size,
                const tuner::JobOptions& options = {}) {
   return sweep::simulate_call({shape, options.applied_to({}), options}, collective, size, {}).time;
@@ -86,7 +91,7 @@ struct Best {
 };
 
 void default_against_best(benchmark::State& state, const char* machine, Collective collective) {
-  const Topology shape(preset(machine), static_cast<int>(state.range(0)), 8);
+  const Topology shape = whole_nodes(machine, static_cast<int>(state.range(0)));
   const tuner::Job job(shape, {}, {});
   Survey own_survey;
   Time quickest_larger = Time::max();
@@ -125,7 +130,7 @@ void all_defaults(benchmark::State& state) {
 }
 
 void small_calls_on_48_nodes(benchmark::State& state, const char* machine) {
-  const Topology shape(preset(machine), 48, 8);
+  const Topology shape = whole_nodes(machine, 48);
   const auto over_allreduce = [&](Collective collective, Bytes size) {
     return simulated(shape, collective, size) / simulated(shape, Collective::allreduce, size);
   };
@@ -202,7 +207,7 @@ void new_sizes_in_selection(benchmark::State& state) {
 void add_cases() {
   using benchmark::RegisterBenchmark;
   std::vector<benchmark::internal::Benchmark*> all;
-  constexpr std::array kMachines{"mi300x", "mi355x", "h100"};
+  constexpr std::array kMachines{"mi300x", "mi355x", "h100", "a100", "gh200"};
   for (const char* machine : kMachines) {
     for (const Collective collective :
          {Collective::allreduce, Collective::allgather, Collective::reducescatter,

@@ -244,6 +244,7 @@ Plan plan_channels(const Topology& topology, const Call& call, Choice choice, Ra
     }
   }
   Plan made = std::move(builder).finish({0});
+  made.collective = call.collective;
   made.in_switch = choice.in_switch;
   return made;
 }

@@ -12,10 +12,13 @@ namespace {
 
 /// A two-shot all-reduce, or a tree, stands for NVLS. In those a GPU's port carries 2 (n - 1) / n
 /// of the message, and with NVLS (n + 1) / n: all of it to the switch, and its own block once more.
-void reduce_in_switch(Performance& performance, int local_ranks) {
-  const auto ranks = static_cast<double>(std::max(local_ranks, 2));
+/// Direct stands for an all-gather or a reduce-scatter, which NVLS takes from (n - 1) / n to 1.
+void use_switch(Performance& performance, const Conditions& conditions) {
+  const auto ranks = static_cast<double>(std::max(conditions.local_ranks, 2));
+  const double gain = conditions.collective == Collective::allreduce ? 2 * (ranks - 1) / (ranks + 1)
+                                                                     : (ranks - 1) / ranks;
   ProtocolPerformance& simple = performance.protocols.simple;
-  simple.gpu_link = {Time{}, performance.nvls.efficiency * 2 * (ranks - 1) / (ranks + 1)};
+  simple.gpu_link = {Time{}, performance.nvls.efficiency * gain};
   // The switch does what the plan's thread blocks do for each peer, and the steps between peers.
   simple.thread_block_rate = simple.thread_block_rate * ranks;
   simple.step /= ranks;
@@ -27,6 +30,7 @@ void reduce_in_switch(Performance& performance, int local_ranks) {
 Conditions conditions_of(const Topology& topology, const Plan& plan) {
   Conditions conditions{.nodes = topology.nodes(),
                         .local_ranks = topology.ranks() / topology.nodes(),
+                        .collective = plan.collective,
                         .in_switch = plan.in_switch};
   std::set<Bytes> windows;
   for (const Loop& loop : plan.loops) {
@@ -40,7 +44,7 @@ Conditions conditions_of(const Topology& topology, const Plan& plan) {
 }
 
 Performance under(const Conditions& conditions, Performance performance) {
-  if (conditions.in_switch) reduce_in_switch(performance, conditions.local_ranks);
+  if (conditions.in_switch) use_switch(performance, conditions);
   if (conditions.nodes == 1) return performance;
 
   const FarTier far = conditions.nodes > performance.far.nodes ? performance.far : FarTier{};

@@ -13,6 +13,7 @@ struct Conditions {
   int local_ranks = 1;
   int channels = 1;
   Bytes message;  ///< on the wire, of the largest step
+  Collective collective = Collective::sendrecv;
   bool in_switch = false;
 };
 

@@ -229,10 +229,8 @@ Demand::Demand(const Topology& topology, const Call& call, Choice choice) {
     summary.on_engines = std::bind_front(cost::engine_cost, topology, call);
   } else if (nominal_bytes(call, topology.ranks()) > 0_B) {
     cost::PlanSample sample(topology, call, choice);
-    summary.conditions = conditions_of(topology, sample.plan_of(Rank{0}, 0));
-    if (!is_point_to_point(call.collective))
-      summary.conditions.channels = channels_used(topology, call, choice);
-    summary.path = cost::critical_path(sample, choice.protocol);
+    summary.conditions = sample.conditions();
+    summary.path = cost::critical_path(sample);
     summary.stages = sample.stages();
     summary.thread_blocks = sample.thread_blocks();
     summary.traffic = sample.traffic();

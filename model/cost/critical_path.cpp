@@ -79,18 +79,38 @@ struct SliceArrival {
 
 class PathFinder {
  public:
-  PathFinder(PlanSample& sample, Protocol protocol, int channel)
+  PathFinder(PlanSample& sample, int channel)
       : sample_(sample),
         channel_(channel),
-        costs_(sample.topology().machine().performance, protocol),
+        costs_(sample.costs()),
         kept_lap_(kept_lap(sample.topology())) {}
 
+  /// The first pass of a wide loop waits for the thread blocks that later run ahead, so its path
+  /// may miss steps that every further pass takes. Those come from a search that leaves them out.
   std::pair<Time, std::vector<PathSegment>> find() {
+    auto [end, segments] = search();
+    if (!met_one_ahead_) return {end, segments};
+    steady_ = true;
+    arrivals_.clear();
+    const std::vector<PathSegment> cycle = search().second;
+    if (cycle.empty()) return {end, segments};
+    const bool ends_in_cycle = segments.front().every_pass;
+    std::erase_if(segments, [](const PathSegment& segment) { return segment.every_pass; });
+    segments.insert(ends_in_cycle ? segments.begin() : segments.end(), cycle.begin(), cycle.end());
+    return {end, segments};
+  }
+
+ private:
+  bool is_left_out(Step step) const {
+    return steady_ && step.of->runs_ahead(step.at().thread_block);
+  }
+
+  std::pair<Time, std::vector<PathSegment>> search() {
     Step last;
     Time latest{-1};
     for (const Rank rank : sample_.last_ranks()) {
-      const bool is_first = channel_plans_.empty();
-      if (ports_read_ > kThoroughPorts) break;
+      const bool is_first = arrivals_.empty();
+      if (!is_first && ports_read_ > kThoroughPorts) break;
       const ChannelPlan* of = channel_plan(rank);
       for (int i = 0; of != nullptr && i < std::ssize(of->priced); ++i) {
         const int thread_block = of->priced[i].thread_block;
@@ -100,6 +120,7 @@ class PathFinder {
             arrivals_.size() > kStepsOfLongThreadBlocks)
           continue;
         const Step step{of, i, of->priced[i].instruction->repeat - 1};
+        if (is_left_out(step)) continue;
         if (const Time end = end_of(step); end > latest)
           std::tie(latest, last) = std::tie(end, step);
       }
@@ -107,7 +128,6 @@ class PathFinder {
     return {latest, segments_to(last)};
   }
 
- private:
   /// A ring's hops repeat every two nodes.
   static std::uint32_t kept_lap(const Topology& topology) {
     const auto period = static_cast<std::uint32_t>(2 * topology.members(0).size());
@@ -205,10 +225,14 @@ class PathFinder {
   std::vector<Cause> causes_of(Step step) {
     std::vector<Cause> causes;
     for (const Port& port : followed_sources(step)) {
-      if (const std::optional<Step> from = sender(step, port)) {
+      if (const std::optional<Step> from = sender(step, port); from && !is_left_out(*from)) {
         const Port towards{step.of->plan.rank, port.channel, port.kind};
         Cause& cause = causes.emplace_back(Cause{*from});
-        if (port.peer != towards.peer) cause.wait = sample_.delay(port.peer, towards);
+        if (port.peer != towards.peer) {
+          cause.wait = sample_.delay(port.peer, towards);
+        } else if (from->at().thread_block != step.at().thread_block) {
+          cause.wait = Delay{.within_rank = true};
+        }
       }
     }
     // A step also waits for the one before it in its thread block. For a ring that wait is left out
@@ -289,6 +313,7 @@ class PathFinder {
                                   ? !step.of->runs_ahead(thread_block)
                                   : step.of->thread_block_steps[thread_block] > 1 &&
                                         thread_block == main_thread_block->first;
+      met_one_ahead_ |= step.of->plan.loops.front().wide && !every_pass;
       const PathSegment segment{step.at().stage, arrival.cause.wait, every_pass};
       auto like = std::ranges::find_if(segments, [&](const PathSegment& other) {
         return other.stage == segment.stage && other.wait == segment.wait &&
@@ -303,9 +328,11 @@ class PathFinder {
 
   PlanSample& sample_;
   int channel_;
-  StepCosts costs_;
+  const StepCosts& costs_;
   std::uint32_t kept_lap_;
   bool gave_up_ = false;
+  bool met_one_ahead_ = false;  ///< the path goes through a thread block that runs ahead
+  bool steady_ = false;         ///< such thread blocks are left out
   std::size_t ports_read_ = 0;
   std::size_t widest_plan_ = 0;
   std::unordered_map<Rank, ChannelPlan> channel_plans_;
@@ -314,10 +341,10 @@ class PathFinder {
 
 }  // namespace
 
-std::vector<PathSegment> critical_path(PlanSample& sample, Protocol protocol) {
-  auto [end, segments] = PathFinder(sample, protocol, 0).find();
+std::vector<PathSegment> critical_path(PlanSample& sample) {
+  auto [end, segments] = PathFinder(sample, 0).find();
   if (!sample.paths_differ()) return segments;
-  auto [other_end, other_segments] = PathFinder(sample, protocol, 1).find();
+  auto [other_end, other_segments] = PathFinder(sample, 1).find();
   return other_end > end ? other_segments : segments;
 }
 

@@ -17,6 +17,6 @@ struct PathSegment {
 };
 
 /// The path that is longest under the machine's own parameters, from its last step back.
-std::vector<PathSegment> critical_path(PlanSample& sample, Protocol protocol);
+std::vector<PathSegment> critical_path(PlanSample& sample);
 
 }  // namespace lockstep::cost

@@ -18,7 +18,7 @@ Outline outline_of(const Topology& topology, const Call& call, Choice choice) {
 
   const Performance& performance = topology.machine().performance;
   std::vector<Time> busy(plan.thread_blocks.size() + 1);
-  cost::each_instruction(topology, plan, [&](const Cursor& at, int thread_block, int) {
+  cost::each_instruction(topology, plan, [&](const Cursor& at, int thread_block, cost::Ordinals) {
     const std::uint64_t full_steps =
         std::max<std::uint64_t>(cost::SliceCounts::of(at.loop()).steps - 1, 1);
     busy[thread_block] += head_time(performance, step_work(topology, at, plan.rank), occupancy) *

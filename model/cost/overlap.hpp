@@ -12,6 +12,9 @@
 
 namespace lockstep {
 
+/// Whether the call is one chain.
+bool overlaps_in_a_row(const Topology& topology, const Call& call, Choice choice);
+
 /// The mean time of calls in a row, where one alone takes `alone`. Whatever `alone` has beyond the
 /// cost model's time, as from a fault, is left in. `choice` has the channels that the plan uses.
 Time time_in_a_row(const Topology& topology, const Call& call, Choice choice, Time alone);

@@ -4,13 +4,14 @@
 #include <numeric>
 
 #include "model/algorithms/planner.hpp"
-#include "model/cost/each_instruction.hpp"
 
 namespace lockstep::cost {
 namespace {
 
 /// The fewest nodes among which a binary tree has a node with a parent and two children.
 constexpr int kSampledNodes = 4;
+/// In a job of up to so many nodes, one that is unlike the rest weighs too much to stand for them.
+constexpr int kNodesOfSmallJob = 7;
 /// No further node is sampled once the plans have had this many ports.
 constexpr std::size_t kSampledPorts = 50'000;
 /// Not 0, so that choices can still be compared where there is no way round it.
@@ -23,7 +24,11 @@ bool is_rooted_tree(const Call& call, Choice choice) {
 /// Steps in one phase are taken to run at the same time. All thread blocks reach their nth
 /// instructions together, but one that receives a finished result must wait for the thread block
 /// that makes it, and so has the next phase. So has any that receives in a tree with a root.
-int phase_of(const Cursor& at, int ordinal, bool in_rooted_tree) {
+///
+/// The thread blocks of a wide loop may take unequal numbers of steps in their node. Those are
+/// short beside a send to another node, so their nth such sends still meet.
+int phase_of(const Cursor& at, Ordinals ordinals, bool in_rooted_tree, Hop hop) {
+  if (at.loop().wide && hop == Hop::network) return -1 - ordinals.to_network;
   const Instruction& instruction = at.instruction();
   bool receives = false;
   bool delivers = false;
@@ -31,7 +36,7 @@ int phase_of(const Cursor& at, int ordinal, bool in_rooted_tree) {
     receives |= instruction.is_source(port) && at.port(port).kind == PortKind::fifo;
     delivers |= at.port(port).kind == PortKind::output;
   }
-  return 2 * ordinal + (receives && (delivers || in_rooted_tree) ? 1 : 0);
+  return 2 * ordinals.all + (receives && (delivers || in_rooted_tree) ? 1 : 0);
 }
 
 /// Two pipelines of `slices` slices each run along chains of `length` ranks, and cross one link at
@@ -61,18 +66,21 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
       call_(call),
       choice_(choice),
       cluster_(topology.machine(), topology.nodes()),
-      costs_(topology.machine().performance, choice.protocol) {
+      conditions_(find_conditions()),
+      figures_(under(conditions_, topology.machine().performance)),
+      costs_(figures_, choice.protocol) {
   // Channels a period apart take the same routes, so one plan stands for all of them.
-  int channels = 1;
+  const int channels = is_point_to_point(call.collective) ? 1 : conditions_.channels;
   int period = 1;
   if (!is_point_to_point(call.collective)) {
     const Machine& machine = topology.machine();
     const std::size_t nics_each =
         topology.nodes() > 1 ? machine.nics.size() / machine.gpus.size() : 1;
-    channels = channels_used(topology, call, choice);
     period =
         std::lcm(channel_period(topology, call, choice), std::max(static_cast<int>(nics_each), 1));
   }
+  channels_alike_ = !is_point_to_point(call.collective) &&
+                    (channels == 1 || (period == 1 && !has_root(call.collective)));
   // A ring enters the root's node twice, unless the root is the first or last there. Which is so
   // differs from channel to channel. A tree's root is the head of its node only in the first.
   paths_differ_ = has_root(call.collective) && std::min(channels, period) > 1;
@@ -114,13 +122,21 @@ PlanSample::PlanSample(const Topology& topology, const Call& call, Choice choice
   }
 }
 
+Conditions PlanSample::find_conditions() const {
+  Conditions conditions = conditions_of(topology_, plan_of(Rank{0}, 0));
+  if (!is_point_to_point(call_.collective))
+    conditions.channels = channels_used(topology_, call_, choice_);
+  return conditions;
+}
+
 void PlanSample::choose_nodes() {
   nodes_ = {has_root(call_.collective) ? topology_.place(call_.root).node : 0};
   for (const DegradedPart& part : topology_.machine().degraded) {
     if (part.node < topology_.nodes() && nodes_.size() < kSampledNodes) index_in(nodes_, part.node);
   }
   if (topology_.nodes() > kSampledNodes && is_circulant(topology_, call_, choice_)) return;
-  for (int ahead = 1; ahead < std::min(kSampledNodes, topology_.nodes()); ++ahead)
+  const int wanted = topology_.nodes() <= kNodesOfSmallJob ? topology_.nodes() : kSampledNodes;
+  for (int ahead = 1; ahead < wanted; ++ahead)
     index_in(nodes_, (nodes_.front() + ahead) % topology_.nodes());
   if (topology_.even()) return;
   std::vector<int> all(topology_.nodes());
@@ -178,12 +194,11 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
   const bool to_root = has_root(call_.collective) && plan.rank == call_.root &&
                        traits_of(choice_.algorithm).reaches_all_ranks;
 
-  each_instruction(topology_, plan, [&](const Cursor& at, int /*thread block*/, int ordinal) {
+  each_instruction(topology_, plan, [&](const Cursor& at, int /*thread block*/, Ordinals ordinals) {
     const Instruction& instruction = at.instruction();
     const SliceCounts slicing = SliceCounts::of(at.loop());
     const double steps =
         instruction.repeat * (static_cast<double>(slicing.steps - 1) + slicing.tail);
-    const int phase = phase_of(at, ordinal, is_rooted_tree(call_, choice_));
     for (int i = 0; i < instruction.ports(); ++i) {
       const Port& port = at.port(i);
       const bool is_source = instruction.is_source(i);
@@ -196,6 +211,7 @@ void PlanSample::add_loads(const Plan& plan, int copies) {
       const Bytes wire =
           port_bytes(topology_.machine(), at.loop().protocol, port, payload) * copies;
       const auto hop = static_cast<std::size_t>(path.hop);
+      const int phase = phase_of(at, ordinals, is_rooted_tree(call_, choice_), path.hop);
       for (const Resource resource : path.resources()) {
         // A byte on a degraded link counts for as many as a sound one would carry meanwhile.
         const double load =
@@ -269,14 +285,23 @@ HopBytes PlanSample::contending_bytes(Burst burst, double overlap) const {
   return met;
 }
 
-Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
+/// That of all the channels of the plan's rank.
+Occupancy PlanSample::occupancy_behind(const Plan& plan) const {
+  if (!whole_ && channels_alike_) {
+    const Occupancy one = occupancy_of(topology_, plan);
+    return {one.thread_blocks * conditions_.channels, one.messages * conditions_.channels};
+  }
+  const auto found = occupancies_.find(whole_ ? plan.rank : Rank{topology_.local_index(plan.rank)});
+  return found != occupancies_.end() ? found->second : Occupancy{};
+}
+
+Stage PlanSample::stage_at(const Cursor& at, Rank rank, Ordinals ordinals,
+                           Occupancy occupancy) const {
   Stage stage{.work = step_work(topology_, at, rank), .slicing = SliceCounts::of(at.loop())};
-  const auto occupancy = occupancies_.find(whole_ ? rank : Rank{topology_.local_index(rank)});
-  if (occupancy != occupancies_.end()) stage.occupancy = occupancy->second;
+  stage.occupancy = occupancy;
   if (!stage.work.proxied) stage.occupancy.messages = 0;
 
   const Instruction& instruction = at.instruction();
-  const int phase = phase_of(at, ordinal, is_rooted_tree(call_, choice_));
   const double overlap =
       pipeline_overlap(stage.slicing.steps, topology_.ranks() / topology_.nodes());
   for (int i = 0; i < instruction.ports(); ++i) {
@@ -290,6 +315,7 @@ Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
       const Delay delay{path.hop, path.switching};
       stage.sent = std::max(stage.sent.value_or(delay), delay);
     }
+    const int phase = phase_of(at, ordinals, is_rooted_tree(call_, choice_), path.hop);
     for (const Resource resource : path.resources()) {
       const std::optional<Resource> known = whole_ ? resource : cluster_.on_first_node(resource);
       if (!known) continue;
@@ -303,9 +329,10 @@ Stage PlanSample::stage_at(const Cursor& at, Rank rank, int ordinal) const {
 std::vector<PricedInstruction> PlanSample::priced_instructions(const Plan& plan) {
   std::vector<PricedInstruction> priced;
   priced.reserve(plan.instructions.size());
-  each_instruction(topology_, plan, [&](const Cursor& at, int thread_block, int ordinal) {
-    priced.push_back(
-        {thread_block, &at.instruction(), index_in(stages_, stage_at(at, plan.rank, ordinal))});
+  const Occupancy occupancy = occupancy_behind(plan);
+  each_instruction(topology_, plan, [&](const Cursor& at, int thread_block, Ordinals ordinals) {
+    priced.push_back({thread_block, &at.instruction(),
+                      index_in(stages_, stage_at(at, plan.rank, ordinals, occupancy))});
   });
   return priced;
 }

@@ -6,6 +6,8 @@
 #include <map>
 #include <vector>
 
+#include "model/cost/conditions.hpp"
+#include "model/cost/each_instruction.hpp"
 #include "model/cost/stage.hpp"
 #include "model/plan/call.hpp"
 
@@ -24,8 +26,13 @@ using StageRun = std::pair<int, std::uint32_t>;
 class PlanSample {
  public:
   PlanSample(const Topology& topology, const Call& call, Choice choice);
+  PlanSample(const PlanSample&) = delete;
+  PlanSample& operator=(const PlanSample&) = delete;
 
   const Topology& topology() const { return topology_; }
+  const Conditions& conditions() const { return conditions_; }
+  /// By the machine's figures under those conditions.
+  const StepCosts& costs() const { return costs_; }
   const std::vector<Stage>& stages() const { return stages_; }
   /// The distinct thread blocks of the sampled ranks.
   const std::vector<std::vector<StageRun>>& thread_blocks() const { return thread_blocks_; }
@@ -61,6 +68,7 @@ class PlanSample {
     friend auto operator<=>(const Burst&, const Burst&) = default;
   };
 
+  Conditions find_conditions() const;
   void choose_nodes();
   void add_loads(const Plan& plan, int copies);
   void merge_sampled_nodes();
@@ -72,14 +80,18 @@ class PlanSample {
   int chain_of(const Port& port, const Route& path, int phase) const;
   /// The burst's own bytes, and `overlap` of those of the other chains.
   HopBytes contending_bytes(Burst burst, double overlap) const;
-  Stage stage_at(const Cursor& at, Rank rank, int ordinal) const;
+  Occupancy occupancy_behind(const Plan& plan) const;
+  Stage stage_at(const Cursor& at, Rank rank, Ordinals ordinals, Occupancy occupancy) const;
 
   const Topology& topology_;
   const Call& call_;
   Choice choice_;
   Cluster cluster_;
+  Conditions conditions_;
+  Performance figures_;
   StepCosts costs_;
   std::vector<int> nodes_;
+  bool channels_alike_ = false;
   bool paths_differ_ = false;
   bool whole_ = false;  ///< every node is sampled
   std::map<Burst, HopBytes> bursts_;

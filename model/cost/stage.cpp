@@ -47,6 +47,7 @@ Time StepCosts::of(const Traffic& traffic) const {
 }
 
 Time StepCosts::of(Delay delay) const {
+  if (delay.within_rank) return {};
   return hop_latency(performance_, protocol_, delay.hop) + delay.switching;
 }
 

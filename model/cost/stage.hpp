@@ -23,6 +23,7 @@ struct Traffic {
 struct Delay {
   Hop hop = Hop::gpu_link;
   Time switching{};
+  bool within_rank = false;  ///< from one of its thread blocks to another, which takes no time
 
   friend auto operator<=>(const Delay&, const Delay&) = default;
 };

@@ -20,7 +20,8 @@ struct Plan {
   std::vector<Instruction> instructions;
   std::vector<Walk> walks;
   std::vector<Port> ports;
-  /// Only the simulator reads these two, in rank 0's plan.
+  /// Only the simulator and the cost model read the rest, in rank 0's plan.
+  Collective collective = Collective::sendrecv;
   bool in_switch = false;  ///< see Choice
   double correction = 1;   ///< scales the call's time: see model/cost/range.hpp
 

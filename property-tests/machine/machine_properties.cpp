@@ -174,8 +174,7 @@ RC_GTEST_PROP(CostModel, AgreesWithTheSimulatorOnUncontendedFabrics, ()) {
                           ratio);
   // One critical path cannot stand for thread blocks of unequal length that wait for each other.
   const bool unequal_thread_blocks =
-      collective == Collective::alltoallv || choice.algorithm == Algorithm::doubling ||
-      choice.algorithm == Algorithm::rail ||
+      choice.algorithm == Algorithm::doubling || choice.algorithm == Algorithm::rail ||
       (choice.algorithm == Algorithm::hierarchical && choice.protocol != Protocol::simple);
   RC_ASSERT(within(unequal_thread_blocks ? 0.15 : 0.05, ratio));
 }

@@ -99,6 +99,32 @@ TEST(Stock, TakesNvlsOnlyOnASwitchThatReducesAndOnlyWhereItPays) {
   EXPECT_EQ(chosen(stock_job(preset("a100"), 1, 8), 1_GiB), "ring/simple x24");
 }
 
+TEST(Stock, HasNvlsForAllGatherAndReduceScatterInOneNodeButPrefersARing) {
+  for (const Collective collective : {Collective::allgather, Collective::reducescatter}) {
+    const Job nvls = stock_job(preset("h100"), 1, 8, {.algorithms = "nvls"});
+    EXPECT_EQ(chosen(nvls, 1_GiB, collective), "nvls/simple x16");
+    // A GPU's port carries the whole message, its own block included.
+    const Machine& machine = nvls.topology().machine();
+    EXPECT_GT(nvls.explain(collective, 8_GiB).cost.time, 8_GiB / machine.performance.gpu_link_rate);
+    EXPECT_EQ(chosen(stock_job(machine, 1, 8), 1_GiB, collective), "ring/simple x24");
+    EXPECT_THROW(stock_job(machine, 2, 8, {.algorithms = "nvls"}).choice(collective, 1_GiB),
+                 BadInput);
+  }
+}
+
+TEST(Stock, SendsKeepTheirProtocolAndTheirFewChannelsWhateverIsForced) {
+  const Job job = stock_job(preset("a100x4"), 4, 4, {.protocols = "ll", .channels = 8});
+  EXPECT_EQ(chosen(job, 4_KiB, Collective::alltoall), "direct/simple x1");
+  EXPECT_EQ(chosen(job, 1_GiB, Collective::alltoall), "direct/simple x2");
+}
+
+TEST(Stock, TakesNoMoreChannelsThanItsVersionHas) {
+  Machine machine = preset("a100x4");
+  EXPECT_EQ(chosen(stock_job(machine, 2, 4, {"ring", "simple", 100}), 1_GiB), "ring/simple x32");
+  machine.stock.library = "nccl-2.29";
+  EXPECT_EQ(chosen(stock_job(machine, 2, 4, {"ring", "simple", 100}), 1_GiB), "ring/simple x64");
+}
+
 TEST(Stock, NvlsCarriesLessOnEachPortThanARing) {
   const auto time_of = [](const char* algorithm) {
     return stock_job(preset("h100"), 1, 8, {.algorithms = algorithm})

@@ -273,6 +273,12 @@ TEST(Select, TakesFewHopsForSmallCallsOnManyNodes) {
   EXPECT_EQ(job.select(alltoall, 24_KiB).algorithm, Algorithm::rail);
 }
 
+TEST(Select, WeighsTheChannelsOfTheOneChoiceThatATableLeaves) {
+  // On this machine each further channel slows the proxy.
+  EXPECT_THAT(Selection("a100x4", 2, 4).select(Collective::scatter, 8_MiB).channels,
+              testing::AnyOf(1, 2));
+}
+
 TEST(Select, OfTwoChoicesThatAreAsFastTakesTheOneWithFewerConnections) {
   Machine machine = preset("h100");
   machine.performance.launch = Time{1e6};

@@ -13,7 +13,8 @@ using enum Algorithm;
 
 void expect_agreement(const char* machine, int nodes, Collective collective, Bytes size,
                       Choice choice, double share = 0.08) {
-  const Topology job(preset(machine), nodes, 8);
+  const Machine hardware = preset(machine);
+  const Topology job(hardware, nodes, static_cast<int>(hardware.gpus.size()));
   const Call call = benchmark_call(collective, size, DataType::float32, job.ranks(), Rank{0});
   EXPECT_NEAR(
       predict(job, call, choice).time / simulate(job, collective, size, call.type, choice).time, 1,
@@ -56,6 +57,29 @@ TEST(CostModelAgrees, WhereThePathRunsThroughTwoLongThreadBlocks) {
 TEST(CostModelAgrees, WhereHelpersRunAPassAhead) {
   expect_agreement("mi355x", 64, Collective::reducescatter, 128_MiB,
                    {doubling, Protocol::simple, 16});
+}
+
+TEST(CostModelAgrees, WhereOnlyAHandshakeMakesTheNetworkTheSlowerHop) {
+  expect_agreement("gh200", 2, Collective::scatter, 40_KiB, {direct, Protocol::simple, 1});
+}
+
+TEST(CostModelAgrees, WhereOneNodeSendsMoreThanTheOthers) {
+  expect_agreement("gh200", 5, Collective::allreduce, 384_KiB, {butterfly, Protocol::ll128, 3});
+  expect_agreement("gh200", 10, Collective::broadcast, 20_KiB, {tree, Protocol::simple, 1});
+}
+
+TEST(CostModelAgrees, WhereThreadBlocksReachTheNetworkAfterUnequalSteps) {
+  expect_agreement("a100x4", 3, Collective::alltoall, 3_MiB, {rail, Protocol::ll128, 6});
+}
+
+TEST(CostModelAgrees, WhereAPassHasStepsThatTheFirstOnesPathMisses) {
+  expect_agreement("mi300x", 3, Collective::reducescatter, 64_MiB, {doubling, Protocol::ll, 2},
+                   0.02);
+  expect_agreement("h100", 6, Collective::allgather, 1_GiB, {doubling, Protocol::simple, 2}, 0.02);
+}
+
+TEST(CostModelAgrees, WhereARankSendsToItself) {
+  expect_agreement("a100", 1, Collective::alltoallv, 64_KiB, {direct, Protocol::ll}, 0.02);
 }
 
 TEST(CostModelAgrees, WhereFewerNodesStandInForAll) {

@@ -31,14 +31,13 @@ void pass_over_doubtful(Candidates& field) {
   }
 }
 
-/// A machine whose costs are all fitted to RCCL's logs keeps RCCL's channels for a choice that was
-/// asked for, so that it still predicts those logs.
+/// A machine whose costs are all fitted to RCCL's logs keeps RCCL's channels for an algorithm that
+/// was forced, so that it still predicts those logs.
 bool tunes_channels(const Candidates& field) {
   return !is_point_to_point(field.call.collective) &&
          !field.topology.capabilities().thread_blocks_take_turns &&
          (field.topology.machine().performance.metered ||
-          (field.left() > 1 &&
-           forced_choices(field.settings, field.call.collective).algorithms == kEverything));
+          forced_choices(field.settings, field.call.collective).algorithms == kEverything);
 }
 
 /// The planner rounds channels down to even loads, so a call low in its band may get far fewer than

@@ -127,6 +127,7 @@ StockLibrary read_library(const std::string& name, std::string_view arch, bool a
       .nic_rates = files.numbers("nic_gb_per_s"),
       .nic_channels = files.numbers("nic_channels"),
       .network_channels = files.channels("network_channels"),
+      .most_channels = files.channels("most_channels"),
       .send_channels = files.channels("send_channels"),
       .peer_channels = {peer_channels[0].integer(1, kMaxChannels),
                         peer_channels[1].integer(1, kMaxChannels)},

@@ -53,6 +53,7 @@ struct StockLibrary {
   std::vector<double> nic_rates;  ///< that it tries, fastest first
   std::vector<double> nic_channels;
   int network_channels = 0;
+  int most_channels = 0;  ///< whatever the user asks for
   int send_channels = 0;
   std::array<int, 2> peer_channels{};  ///< inside a node, and between nodes
 

@@ -96,6 +96,11 @@ class StockChooser {
   }
 
   void apply_settings(ChoiceSet forced) {
+    if (!is_stock(call_.collective) && forced.protocols != kEverything) {
+      told_.reasons.push_back(fmt::format("{} does not apply to the sends of {}",
+                                          settings_.protocols.origin, library().name));
+      forced.protocols = kEverything;
+    }
     for (const auto& [setting, set] :
          {std::pair{&settings_.protocols, ChoiceSet{.protocols = forced.protocols}},
           {&settings_.algorithms, {.algorithms = forced.algorithms}}}) {
@@ -104,8 +109,9 @@ class StockChooser {
       if (!holds && setting->strict) {
         std::vector<std::string> names(all_.size());
         std::ranges::transform(all_, names.begin(), [](Choice choice) { return describe(choice); });
-        throw BadInput("{} has no {} for this {}: it has {}", library().name, describe(forced),
-                       call_.collective, fmt::join(names, " "));
+        throw BadInput("{} has no {} for this {} of {}: it has {}", library().name,
+                       describe(forced), call_.collective, readable(situation_.bytes),
+                       fmt::join(names, " "));
       }
       told_.reasons.push_back(holds ? fmt::format("{} forces {}", setting->origin, describe(set))
                                     : setting->origin + " allows nothing here, and is passed over");
@@ -203,8 +209,9 @@ class StockChooser {
   int channels_for_choice(Choice choice, bool chosen) {
     const auto bounded = [&](int channels) {
       const int raised = std::max(channels, settings_.min_channels().value_or(1));
-      return settings_.channels.value_or(
+      const int asked = settings_.channels.value_or(
           std::min(raised, settings_.max_channels().value_or(kMaxChannels)));
+      return std::min(asked, library().most_channels);
     };
     const std::optional<MatchedBand> rule = channel_band(choice);
     if (rule && chosen) {
@@ -221,8 +228,10 @@ class StockChooser {
     } else if (rule) {
       choice.channels = bounded(rule->band->channels);
     } else {
+      // More channels in all give one peer no more.
       const int per_peer = library().peer_channels[topology_.nodes() > 1 ? 1 : 0];
-      choice.channels = settings_.channels.value_or(std::min(situation_.channels, per_peer));
+      choice.channels =
+          std::min({situation_.channels, per_peer, settings_.channels.value_or(per_peer)});
     }
     while (choice.channels > 1 && obstacle(topology_, call_, choice)) --choice.channels;
     return choice.channels;

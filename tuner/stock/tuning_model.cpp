@@ -62,18 +62,21 @@ std::vector<Choice> TuningModel::choices(const Call& call) const {
     if (algorithm == Algorithm::tree && !allreduce) continue;
     for (const Protocol protocol : every<Protocol>()) all.push_back({algorithm, protocol});
   }
-  if (allreduce && call.op == Operator::sum && library_.nvls && local_ranks_ > 2 &&
+  // Between nodes, an all-gather or a reduce-scatter would need a network that reduces.
+  const bool one_node = topology_.nodes() == 1;
+  const bool fits_switch = (allreduce || (one_node && !has_root(call.collective))) &&
+                           (!reduces(call.collective) || call.op == Operator::sum);
+  if (fits_switch && library_.nvls && local_ranks_ > 2 &&
       topology_.machine().interconnect == Interconnect::nvswitch) {
-    const bool one_node = topology_.nodes() == 1;
     all.push_back({.algorithm = one_node ? Algorithm::direct : Algorithm::tree,
-                   .variant = one_node ? Variant::twoshot : Variant::none,
+                   .variant = one_node && allreduce ? Variant::twoshot : Variant::none,
                    .in_switch = true});
   }
   return all;
 }
 
 std::optional<Time> TuningModel::estimate(Collective collective, Bytes bytes, Choice choice) const {
-  if (choice.in_switch) return nvls_estimate(bytes);
+  if (choice.in_switch) return nvls_estimate(collective, bytes);
   if (choice.protocol == Protocol::ll128 && !allows_ll128()) return std::nullopt;
   const double bus = bus_rate(collective, bytes, choice);
   if (bus == 0) return std::nullopt;
@@ -144,14 +147,17 @@ double TuningModel::latency(Collective collective, Bytes bytes, Choice choice) c
 }
 
 /// Each *head* reduces a share of the message through the switch, and between nodes joins a tree.
-Time TuningModel::nvls_estimate(Bytes bytes) const {
+Time TuningModel::nvls_estimate(Collective collective, Bytes bytes) const {
   const NvlsFigures& nvls = *library_.nvls;
   const int nodes = topology_.nodes();
   const int heads = nodes == 1 ? local_ranks_ : std::max(std::min(local_ranks_, nics_), 2);
   const double found = nvls.head_rates[rate_within(nvls.head_rates, node_rate_ / (heads + 1))];
-  double rate = std::min(2 * found * nvls.share * (heads - 1) / heads, nvls.limit[span_]);
-  if (nodes > 1) rate = std::min(rate, nic_rate_ * (nodes == 2 ? 2 : 1));
+  const double one_lap = found * nvls.share * (heads - 1) / heads;
   const int ranks = topology_.ranks();
+  if (collective != Collective::allreduce)
+    return Time{nvls.latency_us} + moving(bytes, heads * one_lap * (ranks - 1) / ranks);
+  double rate = std::min(2 * one_lap, nvls.limit[span_]);
+  if (nodes > 1) rate = std::min(rate, nic_rate_ * (nodes == 2 ? 2 : 1));
   return Time{nvls.latency_us + 2 * floor_log2(nodes) * nvls.network_us} +
          moving(bytes, heads * rate * ranks / ring_steps(Collective::allreduce, ranks));
 }

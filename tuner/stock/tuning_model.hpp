@@ -28,7 +28,7 @@ class TuningModel {
   bool allows_ll128() const;
   double bus_rate(Collective collective, Bytes bytes, Choice choice) const;
   double latency(Collective collective, Bytes bytes, Choice choice) const;
-  Time nvls_estimate(Bytes bytes) const;
+  Time nvls_estimate(Collective collective, Bytes bytes) const;
   const StockFigures& figures(Choice choice) const;
 
   const Topology& topology_;

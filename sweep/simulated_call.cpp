@@ -11,7 +11,7 @@ namespace lockstep::sweep {
 
 std::string SimulatedCall::packed() const {
   std::string packet = runtime::pack(bytes, choice, time, method, settled, in_place, without_waves,
-                                     range, links.size());
+                                     range, unfitted, overlapped, links.size());
   for (const auto& [kind, traffic, count, mean, peak, busiest] : links) {
     packet += runtime::pack(kind, traffic, count, mean, peak, busiest);
   }
@@ -25,6 +25,8 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
   call.in_place = in.take<bool>();
   call.without_waves = in.take<Time>();
   call.range = in.take<Range>();
+  call.unfitted = in.take<bool>();
+  call.overlapped = in.take<bool>();
   for (auto left = in.take<std::size_t>(); left > 0; --left) {
     call.links.push_back({in.take<ResourceKind>(), in.take<Bytes>(), in.take<int>(),
                           in.take<double>(), in.take<double>(), in.take<std::string>()});
@@ -43,9 +45,16 @@ SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes 
                             ? size
                             : nominal_bytes(job.call(collective, size), job.topology().ranks());
   SimulatedCall call{nominal, choice, result.time, result.method, result.links, result.settled};
-  if (job.selector().settings().stock)
-    call.time = time_in_a_row(job.topology(), job.call(collective, size), choice, call.time);
-  call.range = job.outlook(collective, size).range;
+  const Outlook outlook = job.outlook(collective, size);
+  call.overlapped = job.selector().settings().stock &&
+                    overlaps_in_a_row(job.topology(), job.call(collective, size), choice);
+  if (call.overlapped) {
+    // What the correction adds to the chain's latency is hidden with the rest of it.
+    call.time = outlook.correction * time_in_a_row(job.topology(), job.call(collective, size),
+                                                   choice, call.time / outlook.correction);
+  }
+  call.range = outlook.range;
+  call.unfitted = outlook.unfitted;
   call.in_place = job.options().runs_in_place(job.selector().settings());
   return call;
 }

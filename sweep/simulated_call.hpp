@@ -17,6 +17,8 @@ struct SimulatedCall {
   bool in_place = false;
   Time without_waves{};  ///< for putsignal: the time if large puts were not cut into waves
   Range range;
+  bool unfitted = false;    ///< see Outlook
+  bool overlapped = false;  ///< the time is the mean of calls in a row: see model/cost/overlap.hpp
 
   /// For the way back from the process that simulated it.
   std::string packed() const;

@@ -78,7 +78,22 @@ tuner::Settings settings_for(Session& session, const tuner::JobOptions& options)
 }
 
 tuner::Job job_for(Session& session, const ShapeOptions& shape, const tuner::JobOptions& options) {
-  return {shape.topology(session), settings_for(session, options), options};
+  const Topology topology = shape.topology(session);
+  warn_if_graph_is_idle(session, topology.machine(), options);
+  return {topology, settings_for(session, options), options};
+}
+
+void warn_if_graph_is_idle(Session& session, const Machine& machine,
+                           const tuner::JobOptions& options) {
+  const Performance& figures = machine.performance;
+  if (!options.graph) return;
+  if (figures.metered && !options.stock) {
+    session.warn(
+        "--graph changes nothing: the metered costs of Lockstep's kernels have one launch");
+  } else if (figures.graph_launch == 1) {
+    session.warn(
+        fmt::format("--graph changes nothing: {} has no graph_launch_share", machine.name));
+  }
 }
 
 }  // namespace lockstep::tasks

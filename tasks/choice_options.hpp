@@ -25,4 +25,7 @@ tuner::Settings settings_for(Session& session, const tuner::JobOptions& options)
 
 tuner::Job job_for(Session& session, const ShapeOptions& shape, const tuner::JobOptions& options);
 
+void warn_if_graph_is_idle(Session& session, const Machine& machine,
+                           const tuner::JobOptions& options);
+
 }  // namespace lockstep::tasks

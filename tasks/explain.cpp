@@ -17,8 +17,13 @@ std::string algorithm_name(Choice choice) {
 }
 
 /// The ends of the 80% range, in microseconds.
+/// As `sim` would correct it. The candidates keep the times by which they were ranked.
+Cost corrected_cost(const tuner::Explanation& told) {
+  return {told.cost.time * told.outlook.correction, told.cost.limit};
+}
+
 std::pair<double, double> range_of(const tuner::Explanation& told) {
-  const double time = told.cost.time.count() * told.outlook.correction;
+  const double time = corrected_cost(told).time.count();
   return {time * told.outlook.range.low, time * told.outlook.range.high};
 }
 
@@ -37,12 +42,13 @@ Facts choice_facts(Choice choice, const std::optional<Cost>& cost) {
 
 Facts chosen_facts(const tuner::Explanation& told, const BandwidthBound& bound) {
   const bool bounded = bound.time > Time{};
-  Facts facts = choice_facts(told.choice, told.cost);
+  const Cost cost = corrected_cost(told);
+  Facts facts = choice_facts(told.choice, cost);
   facts.insert(facts.end(), {{"time_low_us", range_of(told).first},
                              {"time_high_us", range_of(told).second},
                              {"bound_us", bounded ? Cell(bound.time.count()) : Cell()},
                              {"bound_by", bounded ? Cell(bound.cut) : Cell()},
-                             {"over_bound", bounded ? Cell(told.cost.time / bound.time) : Cell()},
+                             {"over_bound", bounded ? Cell(cost.time / bound.time) : Cell()},
                              {"reason", fmt::format("{}", fmt::join(told.reasons, "; "))}});
   return facts;
 }
@@ -100,14 +106,19 @@ Exit explain(Session& session, const CallOptions& options) {
                            told.algorithm_by, told.choice.protocol, told.protocol_by,
                            told.choice.channels, told.channels_by));
   for (const std::string& reason : told.reasons) rows->remark("reason: " + reason);
+  const Cost predicted = corrected_cost(told);
   rows->remark(
-      fmt::format("predicted: {:.2f} us, limited by {}", told.cost.time.count(), told.cost.limit));
+      fmt::format("predicted: {:.2f} us, limited by {}", predicted.time.count(), predicted.limit));
+  if (told.outlook.correction != 1) {
+    rows->remark(fmt::format("the residuals of like calls make that {:.2f} times the model's time",
+                             told.outlook.correction));
+  }
   rows->remark(
       fmt::format("80% range: {:.2f} to {:.2f} us", range_of(told).first, range_of(told).second));
   if (bound.time > Time{}) {
     rows->remark(
         fmt::format("bandwidth bound: {:.2f} us, set by {}; the choice takes {:.2f} times that",
-                    bound.time.count(), bound.cut, told.cost.time / bound.time));
+                    bound.time.count(), bound.cut, predicted.time / bound.time));
   }
   rows->remark(step_cost_source(job.topology().machine()));
   for (const auto& [choice, cost, dropped] : told.candidates) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 namespace lockstep {
@@ -10,6 +11,7 @@ namespace {
 /// The normal distribution has 80% within this many standard deviations.
 constexpr double kRangeDeviations = 1.2816;
 constexpr std::size_t kNeighbours = 32;
+constexpr double kNoJob = std::numeric_limits<double>::infinity();
 
 // A residual's variance, in shares: what a whole job has in common, what an algorithm has, what
 // nearby sizes have, and what belongs to one row alone.
@@ -31,6 +33,11 @@ constexpr double kRunToRun = 0.04;
 constexpr double kAtTwiceTheNodes = 0.125;
 /// Of a call unlike any that was fitted. The fit has bent the figures to suit the others.
 constexpr double kUnlikeTheFitted = 0.15;
+/// Of a kind of call that was not fitted at all. An all-reduce does not show what each further
+/// peer costs an all-to-all, nor how far broadcasts in a row overlap.
+constexpr double kUnfittedKind = 0.5;
+/// At twice or half the nodes of the nearest measured job, where a larger and a smaller one were.
+constexpr double kBetweenJobs = 0.08;
 constexpr double kPerOctaveOfSize = 0.04;
 constexpr double kOtherLibrary = 0.2;
 /// What a larger job meets for the first time slows it more often than not. So its range lies
@@ -164,6 +171,31 @@ double variance_of_distance(const Machine& machine, const CallPoint& call) {
          octaves * kPerOctaveOfSize * kPerOctaveOfSize;
 }
 
+bool is_of_unfitted_kind(const Machine& machine, const CallPoint& call) {
+  if (!machine.accuracy.residuals) return false;
+  return std::ranges::none_of(*machine.accuracy.residuals, [&](const ResidualPoint& residual) {
+    const CallPoint& fitted = residual.call;
+    // A fit leaves out small calls with a root, so large ones do not stand for them.
+    if (has_root(call.collective)) return has_root(fitted.collective) && fitted.bytes <= call.bytes;
+    return fitted.collective == call.collective || fitted.algorithm == call.algorithm;
+  });
+}
+
+/// What lies inside the measured range, but was not measured.
+double variance_of_gaps(const Machine& machine, const CallPoint& call) {
+  if (!machine.accuracy.residuals) return 0;
+  double below = kNoJob;
+  double above = kNoJob;
+  for (const ResidualPoint& residual : *machine.accuracy.residuals) {
+    const double doublings = log2_of(residual.call.nodes) - log2_of(call.nodes);
+    if (doublings <= 0) below = std::min(below, -doublings);
+    if (doublings >= 0) above = std::min(above, doublings);
+  }
+  const double doublings = std::max(below, above) < kNoJob ? std::min(below, above) : 0;
+  return std::sqrt(doublings) * kBetweenJobs * kBetweenJobs +
+         (is_of_unfitted_kind(machine, call) ? kUnfittedKind * kUnfittedKind : 0);
+}
+
 }  // namespace
 
 Outlook outlook_for(const Machine& machine, const CallPoint& call, bool stock) {
@@ -180,11 +212,13 @@ Outlook outlook_for(const Machine& machine, const CallPoint& call, bool stock) {
   const double distance = variance_of_distance(machine, call);
   const double variance = local_variance(neighbours, accuracy.scatter) * (unexplained + kRowShare) +
                           (fit * fit + unlike * unlike) * unexplained + distance +
-                          kRunToRun * kRunToRun +
+                          variance_of_gaps(machine, call) + kRunToRun * kRunToRun +
                           (same_library ? 0 : kOtherLibrary * kOtherLibrary);
   const double half = kRangeDeviations * std::sqrt(variance);
   const double shift = kUpwardShift * std::sqrt(distance);
-  return {std::exp(mean), {std::exp(shift - half), std::exp(shift + half)}};
+  return {std::exp(mean),
+          {std::exp(shift - half), std::exp(shift + half)},
+          is_of_unfitted_kind(machine, call)};
 }
 
 }  // namespace lockstep

@@ -20,6 +20,7 @@ struct Range {
 struct Outlook {
   double correction = 1;  ///< on the model's time
   Range range;            ///< about the corrected time
+  bool unfitted = false;  ///< the machine was calibrated, but on no call of this kind
 };
 
 /// `stock` says whose call it is. Residuals correct only the library that they came from.

@@ -31,8 +31,12 @@ struct SimFlags : SimOptions {
 std::deque<tuner::Job> jobs_of(Session& session, const SimFlags& flags,
                                const tuner::Settings& settings) {
   std::deque<tuner::Job> jobs;
-  for (const ShapeOptions& shape : flags.shapes())
-    jobs.emplace_back(flags.topology(session, shape), settings, flags.choice);
+  for (const ShapeOptions& shape : flags.shapes()) {
+    const Topology topology = flags.topology(session, shape);
+    if (jobs.empty() || jobs.back().topology().machine().name != topology.machine().name)
+      warn_if_graph_is_idle(session, topology.machine(), flags.choice);
+    jobs.emplace_back(topology, settings, flags.choice);
+  }
   return jobs;
 }
 

@@ -58,6 +58,16 @@ std::vector<report::Report::Figure> headline_figures(const std::vector<tuner::Me
   return figures;
 }
 
+/// Newer benchmarks round each rank's block down to whole packs, and not just to whole elements.
+bool is_same_size(const tuner::Measurement& simulated, Bytes measured) {
+  const Collective collective = simulated.collective;
+  const bool whole = collective == Collective::allreduce || collective == Collective::broadcast ||
+                     collective == Collective::reduce || collective == Collective::sendrecv;
+  const Bytes packs = kPack * simulated.ranks;
+  return measured == simulated.bytes ||
+         (!whole && measured > 0_B && measured == packs * (simulated.bytes / packs));
+}
+
 std::string whose_times(const Machine& machine, const tuner::JobOptions& options) {
   const bool corrected = machine.accuracy.residuals && machine.accuracy.stock == options.stock;
   return fmt::format("times are those of {}{}; low to high should hold 80% of measurements",
@@ -80,7 +90,7 @@ SimPrinter::SimPrinter(Session& session, const SimOptions& options, Collective c
 std::optional<tuner::Measurement> SimPrinter::measurement_for(const tuner::Measurement& row) const {
   std::map<bool, std::vector<Time>> times;
   for (const tuner::Measurement& other : measured_->rows) {
-    if (other.collective == row.collective && other.bytes == row.bytes &&
+    if (other.collective == row.collective && is_same_size(row, other.bytes) &&
         other.ranks == row.ranks && other.nodes == row.nodes &&
         (!other.algorithm || other.algorithm == row.algorithm) &&
         (other.foreign_algorithm.empty() || other.foreign_algorithm == row.foreign_algorithm) &&
@@ -137,8 +147,15 @@ void SimPrinter::print(const Topology& topology, const sweep::SimulatedCall& row
   cells.insert(cells.end(), {low.count(), high.count()});
   printer_.print(predicted, cells);
   if (!row.settled) ++unsettled_;
+  unfitted_ |= row.unfitted;
+  if (row.overlapped) largest_overlapped_ = row.bytes;
   rows_.push_back(std::move(predicted));
   if (ends_shape) conclude_shape(topology, row);
+}
+
+void SimPrinter::remark_once(std::string remark) {
+  if (std::ranges::count(remarks_, remark) == 0)
+    printer_.remark(remarks_.emplace_back(std::move(remark)));
 }
 
 void SimPrinter::conclude_shape(const Topology& topology, const sweep::SimulatedCall& last) {
@@ -146,11 +163,20 @@ void SimPrinter::conclude_shape(const Topology& topology, const sweep::Simulated
   const std::string where =
       fmt::format("{} at {}", tuner::job_name(rows_.back()), readable(last.bytes));
   printer_.remark(fmt::format("{}: {}", where, traffic_summary(last.links)));
-  if (std::ranges::count(remarks_, step_cost_source(machine)) == 0)
-    printer_.remark(remarks_.emplace_back(step_cost_source(machine)));
-  if (const std::string whose = whose_times(machine, options_.choice);
-      std::ranges::count(remarks_, whose) == 0)
-    printer_.remark(remarks_.emplace_back(whose));
+  remark_once(step_cost_source(machine));
+  remark_once(whose_times(machine, options_.choice));
+  if (std::exchange(unfitted_, false)) {
+    remark_once(
+        fmt::format("{} was fitted to no call like some of these, whose ranges are wide: "
+                    "add a log of {} to narrow them",
+                    machine.name, collective_));
+  }
+  if (const std::optional<Bytes> largest = std::exchange(largest_overlapped_, std::nullopt)) {
+    remark_once(
+        fmt::format("up to {}, a time is the mean of calls in a row, which overlap as in a "
+                    "benchmark: `explain` gives that of one",
+                    readable(*largest)));
+  }
   utilisations_.emplace_back(fmt::format("Link utilisation: {}, {}", machine.name, where),
                              last.links);
   if (const int rows = std::exchange(unsettled_, 0); rows > 0) {

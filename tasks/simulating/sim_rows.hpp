@@ -20,6 +20,7 @@ class SimPrinter {
 
  private:
   std::optional<tuner::Measurement> measurement_for(const tuner::Measurement& row) const;
+  void remark_once(std::string remark);
   void conclude_shape(const Topology& topology, const sweep::SimulatedCall& last);
 
   Session& session_;
@@ -32,6 +33,8 @@ class SimPrinter {
   std::vector<double> errors_;       ///< of the prediction, for each of those
   std::vector<Bytes> uncalibrated_;  ///< the current shape's sizes outside the calibrated range
   int unsettled_ = 0;                ///< rows of the current shape
+  bool unfitted_ = false;            ///< whether any of them is of a kind that was not fitted
+  std::optional<Bytes> largest_overlapped_;
   std::vector<std::string> remarks_;
   std::vector<std::pair<std::string, std::vector<sim::LinkUse>>> utilisations_;
 };

@@ -172,6 +172,19 @@ TEST(Calibrate, AsksForTheNetworkIfOnlyOneNodeWasMeasured) {
   EXPECT_LT(advice.width_then, advice.width_now / 1.1);
 }
 
+TEST(Calibrate, AsksForNoSingleNodeOnceSeveralWereMeasured) {
+  const Machine machine = preset("a100x4");
+  EXPECT_GT(calibrate(machine, unlabelled_sweeps(machine, {2})).advice.value().sweep.nodes, 1);
+}
+
+TEST(Calibrate, SuggestsAPatternThatCanSupplyWhatTheFileLacks) {
+  const test::Scratch scratch;
+  const std::string log = scratch.write("m.csv", "bytes,time_us,ranks,nodes\n4096,20,8,1\n");
+  EXPECT_THAT(
+      test::run_lockstep("calibrate --machine mi300x -o " + scratch.path("m.toml") + " " + log).err,
+      testing::HasSubstr("--names '{collective}'"));
+}
+
 TEST(Calibrate, RowsFromAGraphLeaveTheEagerLaunchAlone) {
   Machine truth = test::mesh_machine(2);
   truth.performance.launch = Time{1};

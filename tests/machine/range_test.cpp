@@ -67,6 +67,28 @@ TEST(Range, IsWiderForAnAlgorithmThatRanOnlyOnSmallerJobs) {
   EXPECT_GT(width_at(machine, tree_of(256)), width_at(machine, ring_of(256, 256_B)) * 1.35);
 }
 
+TEST(Range, IsWideForAKindOfCallThatWasNotFitted) {
+  const Machine machine = with_slow_blocks();
+  const auto call_of = [](Collective collective, Algorithm algorithm) {
+    return CallPoint{collective, algorithm, Protocol::ll, 8, 32, 8_KiB};
+  };
+  for (const CallPoint& call : {call_of(Collective::alltoall, Algorithm::direct),
+                                call_of(Collective::broadcast, Algorithm::ring)}) {
+    EXPECT_TRUE(outlook_for(machine, call, true).unfitted);
+    EXPECT_GT(width_at(machine, call), 3);
+    EXPECT_FALSE(outlook_for(preset("a100"), call, true).unfitted);
+  }
+  EXPECT_LT(width_at(machine, call_of(Collective::reducescatter, Algorithm::ring)), 1.5);
+}
+
+TEST(Range, OpensBetweenTheJobsThatWereMeasured) {
+  Machine machine = with_slow_blocks();
+  machine.calibrated.value().max_nodes = 128;
+  machine.accuracy.residuals = std::make_shared<std::vector<ResidualPoint>>(
+      std::vector<ResidualPoint>{{ring_of(8, 256_B)}, {ring_of(128, 256_B)}});
+  EXPECT_GT(width_at(machine, ring_of(32, 256_B)), width_at(machine, ring_of(8, 256_B)) * 1.12);
+}
+
 TEST(Range, SurvivesAMachineFile) {
   const Machine machine = with_slow_blocks();
   const Machine read = parse_machine_toml(machine_toml(machine), "m.toml");

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <nlohmann/json.hpp>
+
 #include "base/files.hpp"
 #include "base/tokens.hpp"
 #include "model/names.hpp"
@@ -81,6 +83,59 @@ TEST(SimCommand, StockPredictsRcclWithARange) {
     EXPECT_THAT(column_from(command, "time_low_us"), testing::Pointwise(testing::Lt(), measured));
     EXPECT_THAT(column_from(command, "time_high_us"), testing::Pointwise(testing::Gt(), measured));
   }
+}
+
+TEST(SimCommand, FindsAMeasurementThatWasRoundedToPacks) {
+  const test::Scratch scratch;
+  const std::string log =
+      scratch.write("m.csv", "collective,bytes,time_us,ranks,nodes\nallgather,3840,68.5,24,3\n");
+  EXPECT_THAT(column_from("sim allgather --machine mi355x --nodes 3 -b 4K -e 8K --measured " + log,
+                          "measured_us"),
+              testing::ElementsAre(68.5, -1));
+}
+
+/// Its rings on 16 nodes took twice the model's time.
+std::string write_corrected_machine(const test::Scratch& scratch) {
+  return scratch.write("m.toml", R"(version = 1
+preset = "a100x4"
+[[accuracy.sweep]]
+collective = "allreduce"
+algo = "ring"
+proto = "ll"
+nodes = 16
+ranks = 64
+bytes = ["1M", "2M", "4M"]
+ratios = [2, 2, 2]
+)");
+}
+
+TEST(SimCommand, AgreesWithExplainOnACorrectedTime) {
+  const test::Scratch scratch;
+  const std::string call =
+      "allreduce --stock --algo ring --proto ll --nodes 16 --bytes 2M --machine " +
+      write_corrected_machine(scratch);
+  const auto told =
+      nlohmann::json::parse(test::run_lockstep("explain " + call + " --format json").out);
+  EXPECT_NEAR(told["predicted_us"].get<double>() / column_from("sim " + call, "time_us").at(0), 1,
+              0.05);
+  EXPECT_LT(told["time_low_us"], told["predicted_us"]);
+}
+
+TEST(SimCommand, SaysWhichBroadcastsOverlapAndCorrectsOnlyWhatIsLeftOfThem) {
+  const test::Scratch scratch;
+  const std::string sweep = "sim broadcast --stock --nodes 16 --bytes 32K --machine ";
+  const std::string machine = write_corrected_machine(scratch);
+  EXPECT_LT(column_from(sweep + machine, "time_us").at(0),
+            2 * column_from(sweep + "a100x4", "time_us").at(0));
+  EXPECT_THAT(test::run_lockstep(sweep + machine).out,
+              AllOf(HasSubstr("up to 32 KiB, a time is the mean of calls in a row"),
+                    HasSubstr("add a log of broadcast")));
+}
+
+TEST(SimCommand, WarnsIfAGraphChangesNothing) {
+  const std::string sim = "sim allreduce --stock --graph --bytes 4K --machine ";
+  EXPECT_THAT(test::run_lockstep(sim + "h100").err, HasSubstr("h100 has no graph_launch_share"));
+  EXPECT_EQ(test::run_lockstep(sim + "mi300x").err, "");
 }
 
 TEST(SimCommand, OneThreadForManyGpusSetsAFloor) {

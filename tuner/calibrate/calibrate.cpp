@@ -106,7 +106,7 @@ std::vector<Estimate> all_estimates(const Machine& start, const Machine& machine
 }
 
 Residual residual_of(const Machine& machine, const Observation& observation, bool left_out) {
-  const auto [correction, range] =
+  const auto [correction, range, unfitted] =
       outlook_for(machine, observation.point(), machine.accuracy.stock);
   const Time modelled = observation.demand.time(machine.performance);
   if (left_out) return {observation.row, modelled * correction, true, observation.choice, range};

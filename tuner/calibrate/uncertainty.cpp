@@ -102,12 +102,14 @@ void set_fit_spreads(Accuracy& accuracy, std::span<const Probe> probes,
   }
 }
 
-/// The geometric mean of high over low, for the probes of the default choice.
+/// The geometric mean of high over low, for the probes of the default choice. Whoever measured
+/// several nodes wants to predict several, so one node then does not count.
 double mean_width(const Machine& machine, std::span<const Probe> probes) {
   double sum = 0;
   int count = 0;
   for (const Probe& probe : probes) {
-    if (probe.observation.row.algorithm) continue;
+    const Measurement& row = probe.observation.row;
+    if (row.algorithm || (row.nodes == 1 && probes.back().observation.row.nodes > 2)) continue;
     const Range range =
         outlook_for(machine, probe.observation.point(), machine.accuracy.stock).range;
     sum += std::log(range.high / range.low);

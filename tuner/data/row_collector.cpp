@@ -9,9 +9,13 @@ constexpr int kMostSubExecutorsInARow = 1 << 16;
 /// No published node has more GPUs, unless they are partitioned.
 constexpr int kUsualGpusPerNode = 8;
 
-constexpr std::string_view kHowToSupply =
-    "supply it with a pattern over file names, such as --names '{nodes}n', with a manifest, or "
-    "with `lockstep import";
+/// `pattern` and `flags` are two ways to give what a file lacks.
+std::string how_to_supply(std::string_view pattern, std::string_view flags) {
+  return fmt::format(
+      "supply it with a pattern over file names, such as --names '{}', with a manifest, or with "
+      "`lockstep import{}`",
+      pattern, flags);
+}
 
 /// Undoes csv_field()'s guard against formulas.
 std::string_view without_guard(std::string_view text) {
@@ -133,9 +137,11 @@ void RowCollector::read_job(const Record& record, int line, Measurement& row) {
                    job_name({.collective = *collective, .ranks = row.ranks, .nodes = row.nodes})));
   }
   if (!collective || row.ranks == 0 || row.nodes == 0) {
-    throw BadInput("the file does not say what ran: {}{}{}{}`", kHowToSupply,
-                   collective ? "" : " --collective NAME", row.nodes > 0 ? "" : " --nodes N",
-                   row.ranks > 0 ? "" : " --ranks N");
+    const std::string flags =
+        fmt::format("{}{}{}", collective ? "" : " --collective NAME",
+                    row.nodes > 0 ? "" : " --nodes N", row.ranks > 0 ? "" : " --ranks N");
+    throw BadInput("the file does not say what ran: {}",
+                   how_to_supply(collective ? "{nodes}n" : "{collective}", flags));
   }
   if (row.ranks > kMaxRanks) throw BadInput("more than the limit of {} ranks", kMaxRanks);
   if (row.nodes > row.ranks) {
@@ -155,9 +161,8 @@ void RowCollector::read_processes(const Record& record, int line, Measurement& r
     row.nodes = 0;
   } else if (row.ranks > kUsualGpusPerNode) {
     throw BadInput(
-        "the file puts {} ranks on 1 node, but rccl-tests writes 1 whatever the true count: {} "
-        "--nodes N`",
-        row.ranks, kHowToSupply);
+        "the file puts {} ranks on 1 node, but rccl-tests writes 1 whatever the true count: {}",
+        row.ranks, how_to_supply("{nodes}n", " --nodes N"));
   } else {
     note(line, "rccl-tests writes 1 node whatever the true count; --nodes corrects it");
   }

@@ -42,12 +42,12 @@ class Request {
     if (name == "settings") return use_settings(items);
     CLI::Option& option = option_named(name);
     const bool* flag = items.size() == 1 ? std::get_if<bool>(&items[0]) : nullptr;
-    if (items.empty() || (flag != nullptr && !*flag)) return;
+    if (items.empty()) return;
     if (option.get_items_expected_max() == 0) {
       if (flag == nullptr) throw BadInput("--{} is true or false", name);
-      option.add_result(option.get_flag_value(name, ""));
+      if (*flag) option.add_result(option.get_flag_value(name, ""));
     } else if (name == "report" && flag != nullptr) {
-      session_.given.wants_report = true;
+      session_.given.wants_report = *flag;
     } else {
       give(option, items);
     }
@@ -65,6 +65,7 @@ class Request {
     for (const CLI::Option* option : app_.get_options()) {
       known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
     }
+    std::erase(known, "jobs");  // only the program starts processes
     std::ranges::sort(known);
     throw BadInput("{} has no option '{}': it has {}", task_.name, name, fmt::join(known, " "));
   }

@@ -29,17 +29,13 @@ Names = str | Iterable[str]
 Settings = Mapping[str, str | int]
 Data = Path | Dataset | Imported
 
-_SWITCHES = ("exact", "report", "search", "stock")
-
 
 def _options(arguments: dict[str, Any], *operands: str) -> dict[str, Any]:
     """A function's arguments, as the options of its task."""
     not_options = ("options", "progress", *operands)
     given = {name: value for name, value in arguments.items() if name not in not_options}
-    for name, value in given.items():
-        # The task would take its default, which for `bytes` is a sweep.
-        if (value is False and name not in _SWITCHES) or (value is None and name == "bytes"):
-            raise ValueError(f"{name} cannot be {value}")
+    if given.get("bytes", 0) is None:  # the task would take its default, which is a sweep
+        raise ValueError("bytes cannot be None")
     given |= arguments["options"]
     faults = [given.pop(name, None) for name in ("fault", "faults")]
     if faults := [fault for fault in faults if fault is not None]:

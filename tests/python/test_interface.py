@@ -44,7 +44,8 @@ class Arguments(Case):
             "bytes cannot be None": dict(bytes=None),
             "nodes cannot be empty": dict(nodes=[]),
             "algo cannot be empty": dict(algo=iter(())),
-            "nodes cannot be False": dict(nodes=False),
+            "--nodes cannot be true or false": dict(nodes=False),
+            "--dtype cannot be true or false": dict(dtype=False),
             "dtype cannot be <class 'memoryview'>": dict(dtype=memoryview),  # as numpy.float16
             "table cannot be an open file": dict(table=io.StringIO("rccl")),
             "no option 'options'": dict(options=3),
@@ -57,6 +58,11 @@ class Arguments(Case):
         }.items():
             with self.subTest(ascii(cause)), self.assertRaisesRegex(ValueError, re.escape(cause)):
                 lockstep.simulate("allreduce", **{**CALL, **changes})
+
+    def test_an_unknown_option_lists_only_those_that_work(self):
+        with self.assertRaisesRegex(ValueError, " nodes ") as caught:
+            lockstep.simulate("allreduce", **CALL, node=2)
+        self.assertNotIn(" jobs ", str(caught.exception))
 
     def test_no_fault_is_dropped(self):
         for given in (dict(fault="dead-rank:3", faults=[]), dict(fault=[], faults="dead-rank:3")):

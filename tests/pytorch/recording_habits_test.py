@@ -1,5 +1,6 @@
 """Ordinary training scripts run unchanged in a pretend job, and harm no checkpoint."""
 
+import contextlib
 import copy
 import io
 import os
@@ -241,6 +242,58 @@ class Checkpoints(unittest.TestCase):
         before = contents(folder)
         record(script, 2, arguments=[folder])
         self.assertEqual(contents(folder), before | {folder / "log": b"as usual"})
+
+    def test_no_other_way_to_a_checkpoint_changes_it(self):
+        remove, rename, rmtree = os.remove, os.rename, shutil.rmtree  # as if imported by name
+
+        def script(folder):
+            os.chdir(folder)
+            for change in (
+                lambda: remove("model.pt"),
+                lambda: remove("model.pt", dir_fd=os.open(folder, os.O_RDONLY)),
+                lambda: rename("log", "model.pt"),
+                lambda: rmtree(folder),
+                lambda: os.truncate("model.pt", 0),
+                lambda: os.open("model.pt", os.O_WRONLY | os.O_TRUNC),
+            ):
+                self.assertRaisesRegex(PermissionError, "recorder changes no checkpoint", change)
+            model = nn.Linear(8, 8)
+            with contextlib.suppress(RuntimeError):  # it cannot write fake weights
+                torch.jit.script(model).save("model.pt")
+            torch.export.save(torch.export.export(model, (torch.randn(2, 8),)), "model.pt")
+            os.remove("step1.pt.gz")
+            remove(tempfile.mkstemp(".pt", dir=".")[1])
+            dist.barrier()
+
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        names = {"log", "model.pt", "step1.pt.gz"}
+        for name in names:
+            (folder / name).write_text(name)
+        record(script, 2, arguments=[folder])
+        self.assertEqual({path.read_text() for path in folder.iterdir()}, names)
+
+    def test_ordinary_files_are_written_and_an_append_sees_what_was_there(self):
+        def script(folder):
+            os.chdir(folder)
+            for name in ("log", "corpus.pt.txt", "history.pkl"):
+                with open(name, "a") as file:
+                    file.write("new")
+            assert Path("history.pkl").read_text() == "old new"
+            os.symlink(".", "here")
+            with open("here/draft", "wb") as file:
+                torch.save({}, file)
+            os.replace("here/draft", "here/model.pt")
+            assert torch.load("model.pt") == {}
+            dist.barrier()
+
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        (folder / "log").write_text("read set/data.pkl ")
+        (folder / "history.pkl").write_text("old ")
+        record(script, 2, arguments=[folder])
+        self.assertEqual(
+            {path.name: path.read_text() for path in folder.iterdir() if path.is_file()},
+            {"log": "read set/data.pkl new", "corpus.pt.txt": "new", "history.pkl": "old "},
+        )
 
     def test_a_script_that_misses_one_is_told_why(self):
         def script(folder):

@@ -43,7 +43,10 @@ def keep_fakes_in_this_process(files: Files) -> None:
         torch.save(tensors, filename)
 
     files.stand_in()
-    replace(torch.save, with_arguments(torch.save, f=destination))
+    for save in (torch.save, torch.export.save, torch.jit.save):
+        replace(save, with_arguments(save, f=destination))
+    scripted = torch.jit._script.RecursiveScriptModule
+    setattr(scripted, "save", with_arguments(scripted.save, f=destination))
     replace(torch.load, with_arguments(torch.load, f=files.to_read))
     saved: Future[None] = Future()
     saved.set_result(None)

@@ -1,7 +1,8 @@
 """Keeps the checkpoints that a script writes in a scratch folder, where it finds them by name.
 
 The user's checkpoints are only read. The scratch folder mirrors the file system, and the ranks of
-a recording share it.
+a recording share it. A script can get round the stand-ins, as through `os.open` or a name that was
+imported earlier, so an audit hook also refuses whatever would still change one.
 """
 
 import builtins
@@ -10,13 +11,15 @@ import io
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl"}
+_SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".pickle"}
 _SUFFIXES_OF_LIBRARIES = {".safetensors", ".distcp"}  # which a download may also write
-_SIGNS = (b"/data.pkl", b"\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19")  # of torch.save's two formats
+_WRAPPERS = {".tar", ".gz", ".bz2", ".xz", ".zst", ".tmp", ".bak"}  # as in model.pth.tar
+_SIGN_OF_OLD_FORMAT = b"\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
 _SIGN_OF_FAKES = b"lockstep.torch.recording.stand_ins.copying"  # which their pickles name
 
 _open, _replace, _remove, _symlink = io.open, os.replace, os.remove, os.symlink
@@ -28,7 +31,20 @@ def _is_path(value: object) -> bool:
 
 
 def _whole(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path))
+    """One name for a file, by whichever links its folder is reached."""
+    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _within(folder: int | None, path: Any) -> Any:
+    """As a call with `dir_fd` means it. An audit event has -1 for none."""
+    if folder in (None, -1) or not _is_path(path):
+        return path
+    return os.path.join(f"/proc/self/fd/{folder}", os.fsdecode(path))
+
+
+def _suffix(path: str) -> str:
+    return next((each for each in reversed(Path(path).suffixes) if each not in _WRAPPERS), "")
 
 
 def _exists(path: str) -> bool:
@@ -41,6 +57,11 @@ def _start_of(path: str, count: int) -> bytes:
             with _open(path, "rb") as file:
                 return file.read(count)
     return b""
+
+
+def _is_saved_by_torch(path: str) -> bool:
+    start = _start_of(path, 512)
+    return (start.startswith(b"PK") and b"/data.pkl" in start) or _SIGN_OF_OLD_FORMAT in start
 
 
 class Files:
@@ -85,6 +106,28 @@ class Files:
         vars(os).update(remove=self._remove, unlink=self._remove)
         vars(shutil).update(copyfile=self._copy, rmtree=self._remove_folder)
         vars(builtins)["open"] = vars(io)["open"] = self._open
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and _is_path(arguments[0]):
+            path = os.path.realpath(os.fsdecode(arguments[0]))
+            if not _exists(path):
+                self._made.add(path)
+            elif not os.path.isdir(path):  # a folder is opened for a file with no name in it
+                self._protect(path)
+        elif event == "os.rename":
+            source, target = map(_within, arguments[2:], arguments[:2])
+            self._protect(source)
+            self._protect(target)
+            self._made.add(_whole(target))
+        elif event in ("os.remove", "shutil.rmtree"):
+            self._protect(_within(arguments[1], arguments[0]))
+        elif event == "os.truncate":
+            self._protect(arguments[0])
+
+    def _protect(self, path: Any) -> None:
+        if _is_path(path) and self._is_users(path):
+            raise PermissionError(f"Lockstep's recorder changes no checkpoint: {_whole(path)}")
 
     def _mirror(self, path: Any) -> str:
         whole = _whole(path)
@@ -102,8 +145,7 @@ class Files:
             return False
         if os.path.isdir(whole):
             return any(self._is_users(entry) for entry in Path(whole).rglob("*") if entry.is_file())
-        is_named = Path(whole).suffix in _SUFFIXES | _SUFFIXES_OF_LIBRARIES
-        return is_named or any(sign in _start_of(whole, 512) for sign in _SIGNS)
+        return _suffix(whole) in _SUFFIXES | _SUFFIXES_OF_LIBRARIES or _is_saved_by_torch(whole)
 
     def _spares(self, path: Any) -> bool:
         """Whether the real file must stay as it is."""
@@ -114,10 +156,10 @@ class Files:
     def _open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if not _is_path(file) or not set(mode) & set("wax+") or os.path.isdir(file):
             file = self.to_read(file)
-        elif _SUFFIXES.intersection(Path(_whole(file)).suffixes) or self._spares(file):
-            file = self.keep(file)
-        elif not _exists(_whole(file)):
-            self._made.add(_whole(file))
+        elif _suffix(_whole(file)) in _SUFFIXES or self._spares(file):
+            former, file = os.path.realpath(self.to_read(file)), self.keep(file)
+            if set(mode) & set("ar") and former != file and _exists(former):
+                _copyfile(former, file)
         return _open(file, mode, *args, **kwargs)
 
     def _copy(self, src: Any, dst: Any, **options: Any) -> Any:
@@ -144,7 +186,6 @@ class Files:
             self._keep_link(src, dst)
         else:
             _replace(src, dst)
-            self._made.add(_whole(dst))
 
     def _link(self, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
         target = os.path.join(os.path.dirname(_whole(dst)), os.fsdecode(src))

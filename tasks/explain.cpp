@@ -16,12 +16,12 @@ std::string algorithm_name(Choice choice) {
                                       : name_of(choice.algorithm));
 }
 
-/// The ends of the 80% range, in microseconds.
 /// As `sim` would correct it. The candidates keep the times by which they were ranked.
 Cost corrected_cost(const tuner::Explanation& told) {
   return {told.cost.time * told.outlook.correction, told.cost.limit};
 }
 
+/// The ends of the 80% range, in microseconds.
 std::pair<double, double> range_of(const tuner::Explanation& told) {
   const double time = corrected_cost(told).time.count();
   return {time * told.outlook.range.low, time * told.outlook.range.high};

@@ -25,13 +25,16 @@ namespace {
 
 constexpr int kCopiesInAStep = kMaxPorts / 2;
 
+/// One rail would take every block through one rank of each node.
+constexpr int kFewestRails = 2;
+
 /// What a helper sends a mate and what it is sent take different copies of the FIFO.
 constexpr int kGatheredCopy = 1;
 constexpr int kMostDoublingChannels = kMaxChannels / 2;
 
 /// As many as unpack the mates' rails in two steps, if there are thread blocks for them.
 int helpers_for(const Task& task, const Rails& rails) {
-  const int mates = task.topology.even() ? rails.count() - 1 : rails.count();
+  const int mates = rails.most_per_node() == 1 ? rails.count() - 1 : rails.count();
   const int blocks = mates * rails.order(0).length;
   const int wanted = (blocks + 2 * kCopiesInAStep - 1) / (2 * kCopiesInAStep);
   const int spare = task.topology.thread_block_budget() / std::max(task.choice.channels, 1) - 1;
@@ -45,7 +48,7 @@ int widest_run(const Task& task, const Rails& rails) {
   const int longest = rails.order(0).length;
   const bool fits =
       widest_slice(task.topology.capabilities(), task.choice.protocol, longest, 1) > 0_B;
-  return fits ? longest : (rails.nodes() * most_on_a_rail(task.topology) + kParts - 1) / kParts;
+  return fits ? longest : (rails.nodes() * rails.most_per_node() + kParts - 1) / kParts;
 }
 
 class Doubling {
@@ -53,7 +56,7 @@ class Doubling {
   Doubling(const Channel& channel, PlanBuilder& builder)
       : channel_(channel),
         builder_(builder),
-        rails_(channel.topology, channel.rank),
+        rails_(channel.topology, channel.rank, kFewestRails),
         nodes_(rails_.nodes()),
         radix_(radix_for(nodes_)),
         widest_(widest_run(channel, rails_)),
@@ -286,7 +289,7 @@ std::optional<std::string> doubling_obstacle(const Task& task) {
 }
 
 Division divide_for_doubling(const Task& task) {
-  const Rails rails(task.topology, Rank{0});
+  const Rails rails(task.topology, Rank{0}, kFewestRails);
   return {.thread_blocks_per_channel = 1 + helpers_for(task, rails),
           .useful_channels = std::max(task.topology.capabilities().channels / 4, 1),
           .blocks_per_grain = static_cast<double>(rails.nodes()) / kMaxRadix,

@@ -25,7 +25,7 @@ int size_of(std::span<const Rank> node) { return static_cast<int>(node.size()); 
 struct Legs {
   explicit Legs(const Task& task) {
     const Topology& topology = task.topology;
-    count = topology.nodes() * most_on_a_rail(topology);
+    count = topology.nodes() * Rails(topology, Rank{0}).most_per_node();
     // Short batches, while there are thread blocks for them.
     const int budget =
         std::min(topology.thread_block_budget(), kMaxChannels) / std::max(task.choice.channels, 1);

@@ -31,15 +31,11 @@ std::optional<std::string> rails_obstacle(const Topology& topology) {
   return fmt::format("takes at most {} ranks on a node", kMaxRanksPerNode);
 }
 
-int most_on_a_rail(const Topology& topology) {
-  return has_rails(topology) ? (topology.most_members() - 1) / topology.fewest_members() + 1 : 1;
-}
-
 bool keeps_to_rails(const Task& task) { return has_rails(task.topology) && task.topology.even(); }
 
-Rails::Rails(const Topology& topology, Rank rank)
+Rails::Rails(const Topology& topology, Rank rank, int fewest)
     : topology_(topology),
-      flat_(!has_rails(topology)),
+      flat_(!has_rails(topology) || (!topology.even() && topology.fewest_members() < fewest)),
       count_(flat_ ? 1 : topology.fewest_members()),
       local_(flat_ ? 0 : topology.local_index(rank)),
       node_(flat_ ? topology.position_in_ring(0, rank) : topology.place(rank).node) {}

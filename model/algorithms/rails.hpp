@@ -23,16 +23,14 @@ int radix_for(int nodes);
 /// Why the job has no rails, if it has none.
 std::optional<std::string> rails_obstacle(const Topology& topology);
 
-/// The most ranks that one node has on one rail, guests included.
-int most_on_a_rail(const Topology& topology);
-
 /// An algorithm that names its peers by their rails and their distances is circulant if this holds.
 bool keeps_to_rails(const Task& task);
 
 /// One rank's view of the rails. In a job that has none, each rank counts as a node by itself.
 class Rails {
  public:
-  Rails(const Topology& topology, Rank rank);
+  /// Guests that would share fewer rails than `fewest` count as a job that has none.
+  Rails(const Topology& topology, Rank rank, int fewest = 1);
 
   int nodes() const { return flat_ ? topology_.ranks() : topology_.nodes(); }
   int node() const { return node_; }
@@ -40,6 +38,8 @@ class Rails {
   int count() const { return count_; }
   int own() const { return local_ % count_; }
   bool is_guest() const { return local_ >= count_; }
+  /// The most ranks that one node has on one rail, guests included.
+  int most_per_node() const { return flat_ ? 1 : (topology_.most_members() - 1) / count_ + 1; }
 
   /// The rail's ranks and their guests.
   Order order(int rail) const { return flat_ ? topology_.ring(0) : topology_.rail(rail); }

@@ -47,7 +47,7 @@ double blocks_per_grain(const Task& task) {
 
 Division divide_for_ring(const Task& task) {
   Division division{
-      .channel_multiple = task.topology.rings(),
+      .channel_multiple = task.topology.balanced_rings(),
       .blocks_per_grain = blocks_per_grain(task),
       .pipeline_depth = has_root(task.call.collective) ? task.topology.ranks() - 1 : 0};
   if (!suits_offload(task)) return division;
@@ -73,7 +73,7 @@ Move rooted_move(const Channel& channel, Rank previous, Rank next) {
 
 void emit_ring(const Channel& channel, PlanBuilder& builder) {
   const Topology& topology = channel.topology;
-  const int ring = channel.number % topology.rings();
+  const int ring = channel.number % topology.balanced_rings();
   const Order order = topology.ring(ring);
   const int position = topology.position_in_ring(ring, channel.rank);
   channel.begin_thread_block(builder);

@@ -32,7 +32,7 @@ Time pace_of(const Topology& topology, const Call& call, Choice choice) {
 bool overlaps_in_a_row(const Topology& topology, const Call& call, Choice choice) {
   return (call.collective == Collective::broadcast || call.collective == Collective::reduce) &&
          choice.algorithm == Algorithm::ring && call.count > 0 && topology.ranks() > 1 &&
-         (choice.channels == 1 || topology.rings() == 1);
+         (choice.channels == 1 || topology.balanced_rings() == 1);
 }
 
 Time time_in_a_row(const Topology& topology, const Call& call, Choice choice, Time alone) {

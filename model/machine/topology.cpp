@@ -160,9 +160,7 @@ void Topology::gather_members() {
 
 // A ring runs backwards through every other node. It then enters a node by the GPU at which it
 // left the one before, and so stays on one rail. A node that has lost a link has room for fewer
-// rings, and the job takes no more, since two of them would have to share that node's links. Among
-// nodes of unequal size it takes as many as spare the busiest NIC most: eight rings through seven
-// GPUs would be half as fast as seven.
+// rings, and the job takes no more, since two of them would have to share that node's links.
 void Topology::lay_rings() {
   using Orders = std::vector<std::vector<int>>;
   constexpr int kAnySoundNode = -1;
@@ -197,8 +195,10 @@ void Topology::lay_rings() {
       load = std::max(load, busiest_share(orders, rings));
     return load;
   };
-  for (int fewer = rings_ - 1; !even() && fewer > 0; --fewer) {
-    if (nic_load(fewer) < nic_load(rings_)) rings_ = fewer;
+  balanced_rings_ = rings_;
+  const bool may_double_up = !even() && machine_.nics.size() >= machine_.gpus.size();
+  for (int fewer = rings_ - 1; may_double_up && fewer > 0; --fewer) {
+    if (nic_load(fewer) < nic_load(balanced_rings_)) balanced_rings_ = fewer;
   }
   for (int ring = 0; ring < rings_; ++ring) {
     for (int node = 0; node < nodes(); ++node) {

@@ -60,12 +60,15 @@ class Topology {
 
   /// The rings that together spread traffic evenly over the GPU links and NICs.
   int rings() const { return rings_; }
+  /// How many of them, from the first, spare the busiest NIC most. On unequal nodes that may be
+  /// fewer: eight rings through seven GPUs would be half as fast as seven. Trees take them all.
+  int balanced_rings() const { return balanced_rings_; }
   Order ring(int ring) const;
   int position_in_ring(int ring, Rank rank) const;
   /// The node's ranks along the same links as `ring`, starting from the same GPU on every node.
   std::vector<Rank> chain(int ring, int node) const;
-  /// There are as many rails as the smallest node has ranks. Rail r has the rank with local index r
-  /// of each node in turn. Before that come the node's others with that index modulo the rails.
+  /// The ranks with this local index, by node. There are as many rails as the smallest node has
+  /// ranks. A larger node deals its further ranks to the rails, each just before the node's own.
   Order rail(int rail) const;
 
   /// The rank at `position`, which wraps in both directions.
@@ -88,6 +91,7 @@ class Topology {
   std::vector<int> first_position_;  ///< of each node's ranks, in any ring
   std::vector<Order> rails_;
   int rings_ = 0;
+  int balanced_rings_ = 0;
   int thread_block_budget_ = 0;
   int fewest_members_ = kMaxRanks;
   int most_members_ = 0;

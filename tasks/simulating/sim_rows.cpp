@@ -166,10 +166,9 @@ void SimPrinter::conclude_shape(const Topology& topology, const sweep::Simulated
   remark_once(step_cost_source(machine));
   remark_once(whose_times(machine, options_.choice));
   if (std::exchange(unfitted_, false)) {
-    remark_once(
-        fmt::format("{} was fitted to no call like some of these, whose ranges are wide: "
-                    "add a log of {} to narrow them",
-                    machine.name, collective_));
+    remark_once(fmt::format("some ranges are wide, since {} was fitted to no such {}{}",
+                            machine.name, collective_,
+                            has_root(collective_) ? ": a fit leaves out the small ones" : ""));
   }
   if (const std::optional<Bytes> largest = std::exchange(largest_overlapped_, std::nullopt)) {
     remark_once(

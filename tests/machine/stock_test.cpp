@@ -116,6 +116,7 @@ TEST(Stock, SendsKeepTheirProtocolAndTheirFewChannelsWhateverIsForced) {
   const Job job = stock_job(preset("a100x4"), 4, 4, {.protocols = "ll", .channels = 8});
   EXPECT_EQ(chosen(job, 4_KiB, Collective::alltoall), "direct/simple x1");
   EXPECT_EQ(chosen(job, 1_GiB, Collective::alltoall), "direct/simple x2");
+  EXPECT_NE(job.explain(Collective::alltoall, 1_GiB).protocol_by, Decider::forced);
 }
 
 TEST(Stock, TakesNoMoreChannelsThanItsVersionHas) {

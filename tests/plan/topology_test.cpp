@@ -42,12 +42,14 @@ TEST(Rings, AcrossNodesUseEveryLinkAndEveryRailOnce) {
 }
 
 TEST(Rings, DoNotShareANicOfANodeThatIsOneGpuShort) {
-  const Machine machine = test::mesh_machine(8);
+  Machine machine = test::mesh_machine(8);
   const auto rings_on = [&](const std::vector<int>& layout) {
-    return Topology(machine, place_in_order(machine, layout)).rings();
+    return Topology(machine, place_in_order(machine, layout)).balanced_rings();
   };
   EXPECT_EQ(rings_on({8, 7, 8}), 7);
   EXPECT_EQ(rings_on({8, 4}), 8);
+  machine.nics.resize(4);
+  EXPECT_EQ(rings_on({8, 7, 8}), 8);
 }
 
 TEST(Rings, KeepToTheLinksOfASparseGraph) {

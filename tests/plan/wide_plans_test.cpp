@@ -89,6 +89,12 @@ TEST(AlgorithmsOnRails, CrossTheNetworkOnlyAlongRailsIfOneNodeIsShort) {
   EXPECT_EQ(network_sends(job, 24), 6);
 }
 
+TEST(AlgorithmsOnRails, DoublingDoesNotPutAWholeNodeOnOneRail) {
+  const test::PlannedJob job(unequal_nodes(test::mesh_machine(8), {8, 8, 1}), Collective::allgather,
+                             68_KiB, {Algorithm::doubling, Protocol::ll, 1});
+  EXPECT_GT(network_sends(job, 7), 0);
+}
+
 TEST(LogarithmicAlgorithms, AreProvedWhereASlotCannotHoldARail) {
   Machine machine = test::mesh_machine(2);
   machine.capabilities.fifo_bytes.ll = 2_KiB;  // eight packs in a slot

@@ -129,7 +129,7 @@ TEST(SimCommand, SaysWhichBroadcastsOverlapAndCorrectsOnlyWhatIsLeftOfThem) {
             2 * column_from(sweep + "a100x4", "time_us").at(0));
   EXPECT_THAT(test::run_lockstep(sweep + machine).out,
               AllOf(HasSubstr("up to 32 KiB, a time is the mean of calls in a row"),
-                    HasSubstr("add a log of broadcast")));
+                    HasSubstr("was fitted to no such broadcast")));
 }
 
 TEST(SimCommand, WarnsIfAGraphChangesNothing) {

@@ -103,7 +103,8 @@ void set_fit_spreads(Accuracy& accuracy, std::span<const Probe> probes,
 }
 
 /// The geometric mean of high over low, for the probes of the default choice. Whoever measured
-/// several nodes wants to predict several, so one node then does not count.
+/// several nodes wants to predict several, so one node then does not count. The probes reach twice
+/// the nodes that were measured.
 double mean_width(const Machine& machine, std::span<const Probe> probes) {
   double sum = 0;
   int count = 0;

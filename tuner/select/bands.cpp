@@ -22,7 +22,7 @@ constexpr double kCostOfTwiceTheConnections = 0.01;
 constexpr double kLeastGain = 1.02;
 
 /// Other channels are tried for a choice that takes no more than this many times the best time.
-constexpr double kWorthTuning = 2;
+constexpr double kWorthTuning = 3;
 
 class BandRanking {
  public:

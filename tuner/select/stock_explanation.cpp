@@ -20,10 +20,11 @@ Explanation stock_explanation(const Topology& topology, const Settings& settings
     if (by_setting) return Decider::forced;
     return by_rule ? Decider::table : Decider::model;
   };
+  const bool tuned = is_stock(call.collective);  // sends take neither setting
   Explanation told{
       .algorithm_by = decider(forced.algorithms != kEverything, decision.algorithm_by_rule),
-      .protocol_by = decider(forced.protocols != kEverything, decision.protocol_by_rule),
-      .channels_by = decider(settings.channels.has_value(), decision.channels_by_rule),
+      .protocol_by = decider(tuned && forced.protocols != kEverything, decision.protocol_by_rule),
+      .channels_by = decider(tuned && settings.channels, decision.channels_by_rule),
       .reasons = std::move(decision.reasons)};
   for (auto& [choice, dropped] : decision.rivals) {
     const Cost cost = predict(topology, call, choice);

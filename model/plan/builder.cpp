@@ -20,8 +20,12 @@ void append(std::vector<T>& records, std::span<const T> more) {
 }  // namespace
 
 std::vector<Move> widest_first(std::vector<Move> moves) {
-  std::ranges::stable_sort(moves, std::greater(),
-                           [](const Move& move) { return move.block.width; });
+  const auto width = [](const Move& move) { return move.block.width; };
+  for (auto next = moves.begin(); next != moves.end(); ++next) {
+    const auto place =
+        std::ranges::upper_bound(moves.begin(), next, width(*next), std::greater(), width);
+    std::rotate(place, next, next + 1);
+  }
   return moves;
 }
 

@@ -37,7 +37,7 @@ constexpr Walk blocks_back_from(Order order, int position) {
   return {order.first, order.length, (position % order.length + order.length) % order.length};
 }
 
-/// Runs of unequal widths, in the order that an instruction needs.
+/// Runs of unequal widths, in the order that an instruction needs. Equal ones keep theirs.
 std::vector<Move> widest_first(std::vector<Move> moves);
 
 class PlanBuilder {

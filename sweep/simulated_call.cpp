@@ -37,21 +37,21 @@ SimulatedCall SimulatedCall::unpacked(std::string_view packet) {
 SimulatedCall simulate_call(const tuner::Job& job, Collective collective, Bytes size,
                             const sim::RunOptions& options) {
   sim::require_simulable(job.topology(), collective, options);
+  const Call first = job.call(collective, size);
   const Choice choice = job.choice(collective, size);
   const auto plan_of = [&](Rank rank) { return job.plan(collective, size, rank); };
-  const sim::RunResult result = sim::simulate(job.topology(), plan_of, options,
-                                              sim::PlannedFrom{job.call(collective, size), choice});
-  const Bytes nominal = is_point_to_point(collective)
-                            ? size
-                            : nominal_bytes(job.call(collective, size), job.topology().ranks());
+  const sim::RunResult result =
+      sim::simulate(job.topology(), plan_of, options, sim::PlannedFrom{first, choice});
+  const Bytes nominal =
+      is_point_to_point(collective) ? size : nominal_bytes(first, job.topology().ranks());
   SimulatedCall call{nominal, choice, result.time, result.method, result.links, result.settled};
   const Outlook outlook = job.outlook(collective, size);
-  call.overlapped = job.selector().settings().stock &&
-                    overlaps_in_a_row(job.topology(), job.call(collective, size), choice);
+  call.overlapped =
+      job.selector().settings().stock && overlaps_in_a_row(job.topology(), first, choice);
   if (call.overlapped) {
     // What the correction adds to the chain's latency is hidden with the rest of it.
-    call.time = outlook.correction * time_in_a_row(job.topology(), job.call(collective, size),
-                                                   choice, call.time / outlook.correction);
+    call.time = outlook.correction *
+                time_in_a_row(job.topology(), first, choice, call.time / outlook.correction);
   }
   call.range = outlook.range;
   call.unfitted = outlook.unfitted;

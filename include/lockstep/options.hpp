@@ -55,7 +55,7 @@ class Options {
   Options();
   Options(std::initializer_list<std::pair<std::string, Argument>> options);
 
-  /// Replaces what the option had. `false` and an empty list unset it.
+  /// Replaces what the option had. An empty list unsets it, and so does `false` for a switch.
   Options& set(const std::string& name, const Argument& value);
 
  private:

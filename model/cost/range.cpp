@@ -181,8 +181,8 @@ bool is_of_unfitted_kind(const Machine& machine, const CallPoint& call) {
   });
 }
 
-/// What lies inside the measured range, but was not measured.
-double variance_of_gaps(const Machine& machine, const CallPoint& call) {
+/// For a node count between those of two measured jobs.
+double variance_between_jobs(const Machine& machine, const CallPoint& call) {
   if (!machine.accuracy.residuals) return 0;
   double below = kNoJob;
   double above = kNoJob;
@@ -192,8 +192,7 @@ double variance_of_gaps(const Machine& machine, const CallPoint& call) {
     if (doublings >= 0) above = std::min(above, doublings);
   }
   const double doublings = std::max(below, above) < kNoJob ? std::min(below, above) : 0;
-  return std::sqrt(doublings) * kBetweenJobs * kBetweenJobs +
-         (is_of_unfitted_kind(machine, call) ? kUnfittedKind * kUnfittedKind : 0);
+  return std::sqrt(doublings) * kBetweenJobs * kBetweenJobs;
 }
 
 }  // namespace
@@ -210,15 +209,16 @@ Outlook outlook_for(const Machine& machine, const CallPoint& call, bool stock) {
       (call.nodes == 1 ? accuracy.fit_on_one_node : accuracy.fit_on_network)[call.protocol];
   const double unlike = accuracy.residuals ? kUnlikeTheFitted : 0;
   const double distance = variance_of_distance(machine, call);
+  const bool unfitted = is_of_unfitted_kind(machine, call);
+  const double gaps =
+      variance_between_jobs(machine, call) + (unfitted ? kUnfittedKind * kUnfittedKind : 0);
   const double variance = local_variance(neighbours, accuracy.scatter) * (unexplained + kRowShare) +
-                          (fit * fit + unlike * unlike) * unexplained + distance +
-                          variance_of_gaps(machine, call) + kRunToRun * kRunToRun +
+                          (fit * fit + unlike * unlike) * unexplained + distance + gaps +
+                          kRunToRun * kRunToRun +
                           (same_library ? 0 : kOtherLibrary * kOtherLibrary);
   const double half = kRangeDeviations * std::sqrt(variance);
   const double shift = kUpwardShift * std::sqrt(distance);
-  return {std::exp(mean),
-          {std::exp(shift - half), std::exp(shift + half)},
-          is_of_unfitted_kind(machine, call)};
+  return {std::exp(mean), {std::exp(shift - half), std::exp(shift + half)}, unfitted};
 }
 
 }  // namespace lockstep

@@ -63,9 +63,8 @@ bool is_same_size(const tuner::Measurement& simulated, Bytes measured) {
   const Collective collective = simulated.collective;
   const bool whole = collective == Collective::allreduce || collective == Collective::broadcast ||
                      collective == Collective::reduce || collective == Collective::sendrecv;
-  const Bytes packs = kPack * simulated.ranks;
-  return measured == simulated.bytes ||
-         (!whole && measured > 0_B && measured == packs * (simulated.bytes / packs));
+  const Bytes in_packs = round_down(simulated.bytes, kPack * simulated.ranks);
+  return measured == simulated.bytes || (!whole && measured > 0_B && measured == in_packs);
 }
 
 std::string whose_times(const Machine& machine, const tuner::JobOptions& options) {
